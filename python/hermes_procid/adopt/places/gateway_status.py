@@ -1,0 +1,248 @@
+"""The gateway's locks, PID file and status file gain a marker, and are judged by `check`.
+
+They keep `start_time` beside it, since an older Hermes steals a lock with anything else there.
+"""
+
+import ast
+
+from ..edits import AddEntry, Condition, Define, InsertAfter, Replace, Rewrite, Statement
+from ..plan import Change, Place
+
+_FILE = "gateway/status.py"
+
+_START_TIME = '''
+def _get_process_start_time(pid: int) -> Optional[int]:
+    """Return the kernel's start value for a live process, or None.
+
+    It tells processes apart within one boot, and no change of the clock moves
+    it. The unit is clock ticks since boot on Linux, and hundredths of a second
+    since the epoch elsewhere.
+    """
+    try:
+        return hermes_procid.stable_start_time(int(pid))
+    except (OSError, TypeError, ValueError):
+        return None
+'''
+
+_HELPERS = '''
+# Verdicts on a record that has too little to say who has its PID now. A bare
+# start time is among them, since it can repeat after a reboot.
+_NO_USABLE_MARKER = frozenset({"no_marker", "bad_marker", "clock_drift", "start_time_match"})
+# Verdicts on a record from another container or machine: its PID means nothing here.
+_WRITTEN_ELSEWHERE = frozenset({"witness_held", "other_namespace", "other_system"})
+
+
+def _get_lock_witness_path() -> Path:
+    """Return the file by which a lock holder in another container shows that it lives.
+
+    It must never be deleted, so its name does not end in ``.lock``.
+    """
+    return _get_lock_dir() / "holders.witness"
+
+
+def _own_marker(witness: Optional[Path] = None) -> Optional[str]:
+    """Return this process's marker, or None to be known by ``start_time`` alone."""
+    try:
+        return hermes_procid.process_marker(witness=witness)
+    except OSError:
+        return None
+
+
+def _check_record(record: dict[str, Any], witness: Optional[Path] = None) -> hermes_procid.Verdict:
+    """Say whether the process that wrote a PID, lock or status record still runs."""
+    pid = _pid_from_record(record)
+    verdict = hermes_procid.check(pid, record.get("marker"), witness=witness)
+    if verdict.reason in ("no_marker", "bad_marker"):
+        # An older Hermes writes no marker, and may leave another's in place.
+        return hermes_procid.check(pid, record.get("start_time"))
+    return verdict
+
+
+def _record_pid_is_usable(record: dict[str, Any]) -> bool:
+    """Return False if the record's PID is known not to be its writer's here."""
+    verdict = _check_record(record)
+    return not (
+        verdict.gone or verdict.reason == "invalid_pid" or verdict.reason in _WRITTEN_ELSEWHERE
+    )
+
+
+def _record_is_ours(record: dict[str, Any]) -> bool:
+    return _pid_from_record(record) == os.getpid() and _record_pid_is_usable(record)
+
+
+def _record_is_stale(record: dict[str, Any], witness: Optional[Path] = None) -> bool:
+    """Return True only on evidence that the record's gateway has ended."""
+    verdict = _check_record(record, witness)
+    if verdict.reason in _NO_USABLE_MARKER:
+        cmdline = _read_process_cmdline(_pid_from_record(record))
+        return bool(cmdline) and not looks_like_gateway_runtime_command_line(cmdline)
+    return verdict.gone or verdict.reason == "invalid_pid"
+
+
+def _record_is_suspended(record: dict[str, Any]) -> bool:
+    """Return True if the record's process is stopped, as by Ctrl+Z or a debugger."""
+    try:
+        status = Path(f"/proc/{_pid_from_record(record)}/status").read_bytes()
+    except OSError:
+        return False
+    return b"\\nstate:\\tt" in status.lower() and _record_pid_is_usable(record)
+'''
+
+_TAKE_LOCK = """
+if _record_is_ours(existing):
+    _write_json_file(lock_path, record)
+    return True, existing
+
+# A suspended holder gives way too, or --replace could not succeed.
+stale = _record_is_stale(existing, _get_lock_witness_path()) or _record_is_suspended(existing)
+"""
+
+_RELEASE_LOCK = """
+if not _record_is_ours(existing):
+    return
+"""
+
+_RELEASE_OWNERS_LOCKS = """
+# The same PID may be a later process's, or a gateway's in another container.
+held_by_owner = _record_pid_is_usable(record) and (
+    owner_start_time is None or hermes_procid.is_same_process(owner_pid, owner_start_time)
+)
+if not (held_by_owner or _check_record(record, _get_lock_witness_path()).gone):
+    continue
+"""
+
+_STATUS_PID = """
+if pid is None or not _record_pid_is_usable(payload):
+    return None
+"""
+
+_RUNNING_PID = """
+if not _record_pid_is_usable(record):
+    continue
+"""
+
+_CLEAN_UP = """
+# Someone holds the lock, perhaps in another container. Deleting its file would
+# let a second gateway start.
+if all(_record_is_stale(record) for record in (primary_record, fallback_record) if record):
+    _cleanup_invalid_pid_path(resolved_pid_path, cleanup_stale=cleanup_stale)
+"""
+
+_IS_FOR_US = """
+# Without a start time the PID alone decides, for the short life of the file.
+{}target_pid == os.getpid() and not hermes_procid.is_gone(target_pid, target_start_time)
+"""
+
+_STABLE_START = Change(
+    [Place(_FILE, "_get_process_start_time", [Rewrite(_START_TIME)], known=["60423153c1bb"])]
+)
+
+# One change, so that no reader of markers is left beside a writer that lets them go stale.
+_RECORDS = Change(
+    [
+        Place(
+            _FILE,
+            "_build_pid_record",
+            [Define(_HELPERS), AddEntry("start_time", '"marker": _own_marker(),')],
+        ),
+        Place(
+            _FILE,
+            "write_runtime_status",
+            [
+                InsertAfter(
+                    Statement(ast.Assign, "current_record", "start_time"),
+                    'payload["marker"] = current_record["marker"]',
+                )
+            ],
+        ),
+        Place(
+            _FILE,
+            "get_runtime_status_running_pid",
+            [
+                Replace(
+                    Statement(ast.If, "_pid_exists"),
+                    _STATUS_PID,
+                    through=Statement(ast.If, "recorded_start"),
+                )
+            ],
+            known=["3a7a299de5c5"],
+        ),
+        Place(
+            _FILE,
+            "acquire_scoped_lock",
+            [
+                AddEntry("scope", '"marker": _own_marker(_get_lock_witness_path()),'),
+                Replace(
+                    Statement(ast.Try, "existing_pid"),
+                    _TAKE_LOCK,
+                    through=Statement(ast.If, "_pid_exists"),
+                ),
+            ],
+            known=["483e2e44208e"],
+        ),
+        Place(
+            _FILE,
+            "release_scoped_lock",
+            [
+                Replace(
+                    Statement(ast.If, "pid"),
+                    _RELEASE_LOCK,
+                    through=Statement(ast.If, "start_time"),
+                )
+            ],
+            known=["4bd667a7c496"],
+        ),
+        Place(
+            _FILE,
+            "release_all_scoped_locks",
+            [Replace(Condition("owner_start_time"), _RELEASE_OWNERS_LOCKS)],
+            known=["6efdc97a9370"],
+        ),
+        Place(
+            _FILE,
+            "get_running_pid",
+            [
+                Replace(
+                    Condition("_pid_exists"),
+                    _RUNNING_PID,
+                    through=Statement(ast.If, "recorded_start"),
+                ),
+                Replace(Statement(ast.Expr, "_cleanup_invalid_pid_path"), _CLEAN_UP),
+            ],
+            known=["b8adbcafe5c0"],
+        ),
+    ],
+    needs=[_STABLE_START],
+)
+
+_STOP_REQUESTS = Change(
+    [
+        Place(
+            _FILE,
+            "_consume_pid_marker_for_self",
+            [
+                Replace(
+                    Statement(ast.Assign, "getpid"),
+                    _IS_FOR_US.format("matches = "),
+                    through=Statement(ast.If, "target_pid", "our_pid"),
+                )
+            ],
+            known=["28be9607ade4"],
+        ),
+        Place(
+            _FILE,
+            "planned_stop_marker_targets_self",
+            [
+                Replace(
+                    Statement(ast.Assign, "getpid"),
+                    _IS_FOR_US.format("return "),
+                    through=Statement(ast.Return),
+                )
+            ],
+            known=["1184317742cd"],
+        ),
+    ],
+    needs=[_STABLE_START],
+)
+
+CHANGES = (_STABLE_START, _RECORDS, _STOP_REQUESTS)

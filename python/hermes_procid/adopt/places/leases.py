@@ -1,0 +1,60 @@
+"""A session lease names its holder by a marker, and is pruned only when that holder is gone.
+
+The marker has a key of its own, and the old key is no longer written: an older Hermes keeps a lease
+that lacks it, and would prune one that held anything but psutil's number.
+"""
+
+from ..edits import Define, ReplaceEntry, Rewrite
+from ..plan import Change, Place
+
+_FILE = "hermes_cli/active_sessions.py"
+
+_HELPERS = '''
+def _witness_path() -> Path:
+    """Return the file by which a holder in another container shows that it lives.
+
+    Deleting it would leave the leases of stopped containers in doubt for ever.
+    """
+    return _state_dir() / "active_sessions.witness"
+
+
+def _own_marker() -> Optional[str]:
+    """Return the marker for this process's leases, or None if there can be none."""
+    try:
+        _state_dir().mkdir(parents=True, exist_ok=True)
+        return hermes_procid.process_marker(witness=_witness_path())
+    except OSError as exc:
+        logger.warning("Active session lease is identified by PID alone: %s", exc)
+        return None
+
+
+def _is_abandoned(entry: dict[str, Any]) -> bool:
+    """Return True only on proof that nobody holds the lease. Doubt keeps it."""
+    # Leases from before markers hold a start time instead.
+    marker = entry.get("marker") or entry.get("process_start_time")
+    verdict = hermes_procid.check(entry.get("pid"), marker, witness=_witness_path())
+    return verdict.gone or verdict.reason == "invalid_pid"
+'''
+
+_PRUNE = """
+def _prune_dead(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    return [entry for entry in entries if not _is_abandoned(entry)]
+"""
+
+CHANGES = (
+    Change(
+        [
+            Place(
+                _FILE, "_prune_dead", [Define(_HELPERS), Rewrite(_PRUNE)], known=["c6e8df7398dd"]
+            ),
+            Place(
+                _FILE,
+                "try_acquire_active_session",
+                [ReplaceEntry("process_start_time", '"marker": _own_marker(),')],
+                known=["deeaa7b8ed02"],
+            ),
+            Place(_FILE, "_pid_alive", known=["6df0d091638e"]),
+            Place(_FILE, "_process_start_time", known=["aa813a85f83e"]),
+        ]
+    ),
+)

@@ -1,0 +1,46 @@
+"""`hermes serve` ends with the desktop app that started it."""
+
+import ast
+
+from ..edits import Define, InsertAfter, Statement
+from ..plan import Change, Place
+
+_FILE = "hermes_cli/main.py"
+
+_PARENT = """
+# Read before the slow imports below, which the parent may not outlive.
+_LAUNCH_PARENT_PID = os.getppid()
+"""
+
+_WATCH = '''
+def _exit_with_parent() -> None:
+    """Shut down as on SIGTERM when our parent is gone, and by force 3 seconds later."""
+    import signal
+
+    import hermes_procid
+
+    hermes_procid.getppid_watch(
+        lambda: os.kill(os.getpid(), signal.SIGTERM), parent_pid=_LAUNCH_PARENT_PID, grace=3.0
+    )
+'''
+
+_ARM = """
+# A desktop app that is force-quit cannot stop its backend, which would keep
+# the port. Any other launch may be meant to outlive its shell, and on Windows
+# the parent is only a launcher. A watch would not survive the exec above.
+if _headless_backend and os.name == "posix" and os.environ.get("HERMES_DESKTOP") == "1":
+    _exit_with_parent()
+"""
+
+CHANGES = (
+    Change(
+        [
+            Place(
+                _FILE,
+                "cmd_dashboard",
+                [Define(_WATCH), InsertAfter(Statement(ast.If, "execvpe"), _ARM)],
+            ),
+            Place(_FILE, "", [InsertAfter(Statement(ast.Import, "sys"), _PARENT)]),
+        ]
+    ),
+)

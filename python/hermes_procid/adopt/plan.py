@@ -1,0 +1,143 @@
+"""Decide which changes can be made, and make each of them whole or not at all."""
+
+import ast
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+from .edits import Edit
+from .source import Source, Splice
+from .syntax import UnrecognisedError, fingerprint, lookup, names_read
+from .tidy import add_imports, drop_unused
+from .tree import Tree
+
+
+@dataclass(frozen=True)
+class Place:
+    """A definition in Hermes, by its dotted name in a file. The empty name is the whole module.
+
+    Code is overwritten only if the definition has one of the `known` fingerprints; to add code,
+    finding the statement to put it beside is enough. A place without edits is retired: the other
+    edits of its change leave it unused, and it is removed.
+    """
+
+    path: str
+    name: str
+    edits: Sequence[Edit] = ()
+    known: Sequence[str] = ()
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.name or 'the module'}"
+
+
+@dataclass(frozen=True, eq=False)
+class Change:
+    """Places that only work together, and the earlier changes that they rest on."""
+
+    places: Sequence[Place]
+    needs: Sequence["Change"] = ()
+
+
+class Status(StrEnum):
+    CHANGED = "changed"
+    ADOPTED = "already adopted"
+    NOT_RECOGNISED = "not recognised"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    place: Place
+    status: Status
+    why: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.status}: {self.place}" + (f" ({self.why})" if self.why else "")
+
+
+def adopt(tree: Tree, changes: Sequence[Change]) -> list[Outcome]:
+    """Make in `tree` every change that can be made, and say what became of each place."""
+    outcomes: list[Outcome] = []
+    obstacles: dict[Change, Outcome] = {}
+    for change in changes:
+        found = [_examine(tree, place) for place in change.places]
+        obstacle = next(
+            (outcome for outcome in found if outcome.status is Status.NOT_RECOGNISED),
+            next((obstacles[need] for need in change.needs if need in obstacles), None),
+        ) or _make(tree, found)
+        if obstacle:
+            obstacles[change] = obstacle
+            found = [_held_back(outcome, obstacle) for outcome in found]
+        outcomes += found
+    return outcomes
+
+
+def _examine(tree: Tree, place: Place) -> Outcome:
+    try:
+        source = tree.source(place.path)
+        is_due = _splices(source, place) if place.edits else _is_yet_to_retire(source, place)
+    except UnrecognisedError as error:
+        return Outcome(place, Status.NOT_RECOGNISED, str(error))
+    return Outcome(place, Status.CHANGED if is_due else Status.ADOPTED)
+
+
+def _splices(source: Source, place: Place) -> list[Splice]:
+    """Return what remains to be done to `place`."""
+    node = lookup(source.module, place.name)
+    if node is None:
+        raise UnrecognisedError("it is not in the file")
+    pending = [edit for edit in place.edits if not edit.is_made(source, node)]
+    if any(edit.overwrites_code for edit in pending):
+        _require_known(place, node)
+    return [edit.splice(source, node) for edit in pending]
+
+
+def _is_yet_to_retire(source: Source, place: Place) -> bool:
+    node = lookup(source.module, place.name)
+    if node is not None:
+        _require_known(place, node)
+    return node is not None
+
+
+def _require_known(place: Place, node: ast.AST) -> None:
+    if fingerprint(node) not in place.known:
+        raise UnrecognisedError(f"its code is not a known version: {fingerprint(node)}")
+
+
+def _make(tree: Tree, found: Sequence[Outcome]) -> Outcome | None:
+    """Edit all the files of one change; or none, and return what stood in the way."""
+    edited: dict[str, Source] = {}
+    for path in dict.fromkeys(outcome.place.path for outcome in found):
+        places = [outcome.place for outcome in found if outcome.place.path == path]
+        try:
+            edited[path] = _edit_file(tree, path, places)
+        except UnrecognisedError as error:
+            return Outcome(places[0], Status.NOT_RECOGNISED, str(error))
+        for place in places:
+            if not place.edits and lookup(edited[path].module, place.name):
+                user = tree.user_of(path, place.name) or "other code in the file"
+                return Outcome(place, Status.NOT_RECOGNISED, f"{user} uses it")
+    tree.update(edited)
+    return None
+
+
+def _edit_file(tree: Tree, path: str, places: Sequence[Place]) -> Source:
+    before = tree.source(path)
+    source = before.spliced(
+        splice for place in places if place.edits for splice in _splices(before, place)
+    )
+    retired = {place.name for place in places if not place.edits}
+    source = drop_unused(before, source, retired, lambda name: bool(tree.user_of(path, name)))
+    edits = [edit for place in places for edit in place.edits]
+    ours = {name for edit in edits for name in names_read(edit.new_code())}
+    return add_imports(source, ours, before)
+
+
+def _held_back(outcome: Outcome, obstacle: Outcome) -> Outcome:
+    if outcome.place is obstacle.place:
+        return obstacle
+    if outcome.status is Status.CHANGED:
+        return Outcome(outcome.place, Status.NOT_RECOGNISED, f"it depends on {obstacle.place}")
+    if outcome.status is Status.ADOPTED and not outcome.place.edits:
+        # That it is absent shows nothing now: it may only have been renamed.
+        return Outcome(outcome.place, Status.NOT_RECOGNISED, "it is not in the file")
+    return outcome

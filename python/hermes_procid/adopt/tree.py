@@ -1,0 +1,91 @@
+"""A Hermes tree as it would be after our edits. Nothing is ever written to it."""
+
+import ast
+import difflib
+import os
+import re
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from pathlib import Path
+
+from .source import Source
+from .syntax import UnrecognisedError
+
+# In site-packages most directories belong to others, and in a checkout some hold only tests.
+_PACKAGES = (
+    "acp_adapter",
+    "agent",
+    "cron",
+    "gateway",
+    "hermes_cli",
+    "plugins",
+    "providers",
+    "tools",
+    "tui_gateway",
+)
+
+
+class Tree:
+    """Paths are relative to `root`, with forward slashes."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._on_disk: dict[str, Source] = {}
+        self._edited: dict[str, Source] = {}
+
+    def source(self, path: str) -> Source:
+        if path not in self._on_disk:
+            try:
+                self._on_disk[path] = Source((self._root / path).read_bytes())
+            except OSError as error:
+                raise UnrecognisedError(f"the file cannot be read: {error.strerror}") from error
+        return self._edited.get(path, self._on_disk[path])
+
+    def update(self, sources: Mapping[str, Source]) -> None:
+        self._edited.update(sources)
+
+    def user_of(self, path: str, name: str) -> str | None:
+        """Return another file of Hermes that may take `name` from the module at `path`."""
+        module = Path(path).stem
+        word = re.compile(rf"{name}\b(?<=\W{name})".encode())
+        for other, data in self._every_file.items():
+            if other == path or not word.search(data) or module.encode() not in data:
+                continue
+            try:
+                nodes = ast.walk(self.source(other).module)
+            except UnrecognisedError:
+                continue  # What cannot run uses nothing.
+            if any(_takes(node, module, name) for node in nodes):
+                return other
+        return None
+
+    @cached_property
+    def _every_file(self) -> dict[str, bytes]:
+        files = [*self._root.glob("*.py")]
+        files += [file for name in _PACKAGES for file in self._root.glob(f"{name}/**/*.py")]
+        return {
+            file.relative_to(self._root).as_posix(): file.read_bytes()
+            for file in sorted(files)
+            if os.access(file, os.R_OK) and file.is_file()
+        }
+
+    def diff(self) -> Iterator[bytes]:
+        """Yield the lines of a unified diff from the files on disk to the edited ones."""
+        for path, edited in sorted(self._edited.items()):
+            for line in difflib.diff_bytes(
+                difflib.unified_diff,
+                self._on_disk[path].lines,
+                edited.lines,
+                f"a/{path}".encode(),
+                f"b/{path}".encode(),
+            ):
+                yield line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n"
+
+
+def _takes(node: ast.AST, module: str, name: str) -> bool:
+    match node:
+        case ast.ImportFrom(str(origin), aliases):
+            return origin.split(".")[-1] == module and any(alias.name == name for alias in aliases)
+        case ast.Attribute(attr=attr):
+            return attr == name  # The module may go by any name.
+    return False

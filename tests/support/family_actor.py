@@ -1,0 +1,134 @@
+"""Grow the process tree that the arguments describe.
+
+Each argument is one member, `PATH[=TRAIT,...]`, and `a/b` is a child of `a`. The first one is this
+process. A member prints `PATH ready PID` once its traits hold and its children have been started.
+
+    ignore   ignores TERM
+    polite   prints `PATH term PID` on TERM, and exits
+    note     prints that on TERM, and goes on
+    heir     as `note`, and then starts a child, `PATH/heir`, which ignores TERM
+    setsid   has a session of its own
+    setpgid  has a process group of its own
+    orphan   is forked twice, so its parent has ended
+    thread   is started by a thread of its parent
+    stop     stops itself once it is ready
+    breed    keeps forking, with at most BROOD children at a time
+    listen   exits with the status that it reads from stdin, a line at a time
+
+Windows has `thread` and `listen` only. No member outlives LIFETIME.
+"""
+
+import os
+import signal
+import sys
+import time
+
+LIFETIME = 300
+BROOD = 8
+MEMBERS = {
+    path: traits.split(",") for path, _, traits in (word.partition("=") for word in sys.argv[1:])
+}
+
+
+def say(path, event):
+    os.write(1, f"{path} {event} {os.getpid()}\n".encode())
+
+
+def fork(body, *args):
+    pid = os.fork()
+    if pid == 0:
+        try:
+            body(*args)
+        finally:
+            os._exit(70)
+    return pid
+
+
+def rest():
+    # Short naps: Python runs a handler only between them if the signal arrives just before one.
+    for _ in range(LIFETIME * 4):
+        time.sleep(0.25)
+    os._exit(0)
+
+
+def start(path):
+    if not hasattr(os, "fork"):
+        import subprocess
+
+        branch = [
+            word for word in sys.argv[1:] if f"{word}/".replace("=", "/").startswith(path + "/")
+        ]
+        subprocess.Popen([sys.executable, "-I", "-S", __file__, *branch], stdin=0, stdout=1)
+    elif "orphan" in MEMBERS[path]:
+        os.waitpid(fork(start_and_leave, path), 0)
+    else:
+        fork(live, path)
+
+
+def start_and_leave(path):
+    fork(live, path)
+
+
+def start_from_thread(path):
+    import threading
+
+    started = threading.Event()
+
+    def body():
+        start(path)
+        started.set()
+        rest()
+
+    threading.Thread(target=body, daemon=True).start()
+    started.wait()
+
+
+def breed():
+    brood = []
+    deadline = time.monotonic() + LIFETIME
+    while time.monotonic() < deadline:
+        if len(brood) == BROOD:
+            os.kill(brood[0], signal.SIGKILL)
+            os.waitpid(brood.pop(0), 0)
+        brood.append(fork(time.sleep, LIFETIME))
+        time.sleep(0.001)
+    os._exit(0)
+
+
+def term_handler(path, traits):
+    def handle(*_):
+        say(path, "term")
+        if "polite" in traits:
+            os._exit(0)
+        if "heir" in traits:
+            MEMBERS[path + "/heir"] = ["ignore"]
+            # A child begins with its parent's handler, and must not answer in its name.
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)
+            start(path + "/heir")
+
+    if {"polite", "note", "heir"} & set(traits):
+        return handle
+    return signal.SIG_IGN if "ignore" in traits else signal.SIG_DFL
+
+
+def live(path):
+    traits = MEMBERS[path]
+    if "setsid" in traits:
+        os.setsid()
+    if "setpgid" in traits:
+        os.setpgid(0, 0)
+    signal.signal(signal.SIGTERM, term_handler(path, traits))
+    for child in [child for child in MEMBERS if child.rpartition("/")[0] == path]:
+        (start_from_thread if "thread" in MEMBERS[child] else start)(child)
+    say(path, "ready")
+    if "stop" in traits:
+        os.kill(os.getpid(), signal.SIGSTOP)
+    if "breed" in traits:
+        breed()
+    if "listen" in traits:
+        os._exit(int(sys.stdin.readline() or 0))
+    rest()
+
+
+signal.signal(signal.SIGINT, signal.SIG_DFL)
+live(next(iter(MEMBERS)))

@@ -1,0 +1,70 @@
+# Every target does its own set-up, given Rust and Python 3.11 or later. See docs/development.md.
+
+PYTHON ?= python3
+BIN := .venv/bin
+
+# PyO3 rebuilds whenever the interpreter that it finds changes.
+export PYO3_PYTHON := $(CURDIR)/$(BIN)/python
+
+# Folders are listed too, so that removing a file counts as a change.
+SOURCES := Cargo.toml Cargo.lock build.rs pyproject.toml README.md \
+	$(shell find src python -name __pycache__ -prune -o -print)
+
+.PHONY: build test lint demo bench soak mutants fuzz \
+	lint-cross test-windows test-vm test-matrix wheels
+
+build: .venv/wheel.stamp
+
+.venv/tools.stamp: pyproject.toml
+	$(PYTHON) scripts/make_venv.py .venv dev
+	touch $@
+
+# The stamp has the time at which the build began, so an edit made during it is not missed.
+.venv/wheel.stamp: .venv/tools.stamp $(SOURCES)
+	touch $@.new
+	rm -f dist/*.whl
+	$(BIN)/maturin build --release --interpreter $(BIN)/python --out dist
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --force-reinstall dist/*.whl
+	mv $@.new $@
+
+lint: build
+	cargo fmt --check
+	cargo clippy --locked --all-targets --features python -- -D warnings
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/python -m mypy.stubtest hermes_procid._native
+
+test: lint
+	cargo test --locked
+	$(BIN)/python -m pytest -n 3 $(ARGS)
+
+demo: build
+	$(BIN)/python scripts/demo.py
+
+bench: build
+	$(BIN)/python benches/run.py $(ARGS)
+
+soak: build
+	$(BIN)/python soak/run.py $(ARGS)
+
+mutants: build
+	scripts/mutants.sh $(ARGS)
+
+fuzz:
+	scripts/fuzz.sh $(ARGS)
+
+lint-cross:
+	scripts/cross-lint.sh
+
+test-windows:
+	scripts/test-windows.sh $(ARGS)
+
+test-vm: build
+	scripts/test-vm.sh $(ARGS)
+
+test-matrix: build
+	scripts/test-matrix.sh $(ARGS)
+
+wheels:
+	scripts/build-wheels.sh

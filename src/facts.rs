@@ -1,0 +1,118 @@
+//! What `sys` observes, in terms that are the same on every system.
+
+use crate::pid::Pid;
+
+/// Nanoseconds in the clock tick of `/proc`. `USER_HZ` is 100 on all that Rust targets.
+pub const TICK: u64 = 10_000_000;
+
+/// The inode of Linux's initial PID namespace. It also stands for the only one of other systems.
+pub const INITIAL_NAMESPACE: u64 = 0xEFFF_FFFC;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Os {
+    Linux,
+    MacOs,
+    Windows,
+}
+
+/// Where a PID has its meaning. A part is `None` where the system does not have or show it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct System {
+    pub os: Os,
+    /// A [`digest`] of the machine id.
+    pub machine: Option<u64>,
+    /// A [`digest`] of something that is new at each boot and constant until the next.
+    pub boot: Option<u64>,
+    pub namespace: Option<u64>,
+}
+
+/// What tells a process from the others that have had its PID.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Identity {
+    /// Nanoseconds: since boot on Linux, where the true start is less than a [`TICK`] later, and
+    /// since the Unix epoch elsewhere, where it is exact.
+    pub start: Option<u64>,
+    /// A number that the kernel gives to one process only in a boot.
+    pub unique: Option<u64>,
+}
+
+/// What has a PID. Doubt is never one of these: it is the `Err` around them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sighting<T> {
+    /// Nothing, or a zombie.
+    Absent,
+    Thread,
+    Live(T),
+}
+
+impl<T> Sighting<T> {
+    pub fn live(self) -> Option<T> {
+        match self {
+            Self::Live(found) => Some(found),
+            _ => None,
+        }
+    }
+
+    pub fn map<U>(self, convert: impl FnOnce(T) -> U) -> Sighting<U> {
+        match self {
+            Self::Absent => Sighting::Absent,
+            Self::Thread => Sighting::Thread,
+            Self::Live(found) => Sighting::Live(convert(found)),
+        }
+    }
+}
+
+/// A live process's entry in the process table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Status {
+    /// As in [`Identity`].
+    pub start: Option<u64>,
+    /// As recorded: on Windows it may be dead or reused.
+    pub parent: Option<Pid>,
+    pub group: Option<Pid>,
+    pub activity: Activity,
+}
+
+/// How far a process that was told to stop has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Activity {
+    /// Stopped. Also the answer of systems where stopping is complete when the call returns.
+    Stopped,
+    /// In a wait that no stop signal ends, such as `vfork`.
+    Blocked,
+    Running,
+}
+
+/// Where a process holds its lock.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Witness {
+    /// A [`digest`] of what tells the file from a copy or a replacement.
+    pub file: u64,
+    /// The locked byte.
+    pub offset: u64,
+    /// The file is on a known local file system.
+    pub local: bool,
+}
+
+/// What a witness file says about a [`Witness`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Testimony {
+    Silent,
+    Held,
+    /// `local` is the reader's view of the file system.
+    Free { local: bool },
+}
+
+/// One line of `hermes-procid doctor`.
+#[derive(Clone, Copy, Debug)]
+pub struct Feature {
+    pub name: &'static str,
+    pub available: bool,
+    /// The guarantee that is weaker without it. Plain ASCII without quotes or backslashes.
+    pub without: &'static str,
+}
+
+/// A keyed hash. It is part of the marker's format, so neither key nor algorithm may change.
+pub fn digest(bytes: &[u8]) -> u64 {
+    siphasher::sip::SipHasher13::new_with_key(b"hermes_procid.v1").hash(bytes)
+}

@@ -1,0 +1,1 @@
+//! What the macOS kernel returns, decoded without a system call.

@@ -1,0 +1,77 @@
+"""Real installations of Hermes: untouched, and with the adoption diff applied."""
+
+import contextlib
+import fcntl
+import hashlib
+import platform
+import shutil
+import subprocess
+import sys
+import venv
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+both_versions = pytest.mark.parametrize("version", ["0.18.2", "0.19.0"])
+_CHECKOUT = Path(__file__).parents[2]
+
+
+@dataclass(frozen=True)
+class Install:
+    env: Path
+
+    @property
+    def python(self):
+        return str(self.env / "bin" / "python")
+
+    @property
+    def tree(self):
+        (site_packages,) = self.env.glob("lib/python*/site-packages")
+        return site_packages
+
+
+def untouched(version):
+    """Return Hermes as it comes from PyPI, with our newest wheel installed beside it."""
+    script = _CHECKOUT / "scripts" / "hermes_env.py"
+    install = Install(Path(_run(sys.executable, script, version).decode().strip()))
+    wheels = list(_CHECKOUT.glob(f"dist/*linux*_{platform.machine()}.whl"))
+    assert wheels, "there is no wheel in dist/: run `make build`"
+    wheel = max(wheels, key=lambda path: path.stat().st_mtime)
+    digest = hashlib.sha256(wheel.read_bytes()).hexdigest()
+    installed = install.env / "wheel.sha256"
+    with _locked(install.env / "wheel.lock"):
+        if not installed.exists() or installed.read_text() != digest:
+            _run(install.python, "-m", "pip", "install", "--force-reinstall", "--no-index", wheel)
+            installed.write_text(digest)
+    return install
+
+
+def adopted(original, env):
+    """Return, at `env`, an adopted copy of Hermes that borrows the dependencies of `original`."""
+    install = Install(env)
+    diff = env / "adoption.diff"
+    with _locked(env.with_name(env.name + ".lock")):
+        if not diff.exists():
+            venv.create(env, clear=True, symlinks=True)
+            (install.tree / "dependencies.pth").write_text(f"{original.tree}\n")
+            (record,) = original.tree.glob("hermes_agent-*.dist-info/RECORD")
+            for name in {line.split(",")[0].split("/")[0] for line in record.open()} - {".."}:
+                copy = shutil.copytree if (original.tree / name).is_dir() else shutil.copy2
+                copy(original.tree / name, install.tree / name)
+            text = _run(sys.executable, "-m", "hermes_procid.adopt", install.tree)
+            _run("patch", "-p1", input=text, cwd=install.tree)
+            diff.write_bytes(text)
+    return install
+
+
+@contextlib.contextmanager
+def _locked(path):
+    """Keep the other pytest workers out."""
+    with path.open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def _run(*argv, **options):
+    return subprocess.run(argv, stdout=subprocess.PIPE, check=True, **options).stdout

@@ -1,0 +1,175 @@
+"""The gateway's locks, its PID file and the start times in them."""
+
+import json
+import os
+import signal
+import subprocess
+
+import pytest
+
+from .driving import Hermes
+from .installs import both_versions
+
+pytestmark = [pytest.mark.isolated, both_versions]
+
+RUNNING_PID = "gateway.status:get_running_pid"
+START_TIME = "gateway.status:get_process_start_time"
+RELEASE = "gateway.status:release_scoped_lock"
+RELEASE_ALL = "gateway.status:release_all_scoped_locks"
+
+
+def lock_files(home):
+    return list(home.glob(".local/state/hermes/gateway-locks/*.lock"))
+
+
+def edit_lock(home, **fields):
+    (path,) = lock_files(home)
+    path.write_text(json.dumps(json.loads(path.read_text()) | fields))
+
+
+def locked_by(install, home, **options):
+    holder = Hermes(install, home, **options)
+    assert holder("take_lock")
+    return holder
+
+
+def running_gateway(install, home, **options):
+    gateway = Hermes(install, home, gateway=True, **options)
+    assert gateway("gateway.status:acquire_gateway_runtime_lock")
+    gateway("gateway.status:write_pid_file")
+    gateway("gateway.status:write_runtime_status", gateway_state="running")
+    return gateway
+
+
+def test_lock_without_a_start_time_is_judged_by_the_command_line(old, new, tmp_path):
+    holder = locked_by(old, tmp_path, gateway=True)
+    control, taker = Hermes(old, tmp_path), Hermes(new, tmp_path)
+    edit_lock(tmp_path, start_time=None)
+    assert not taker("take_lock")
+    assert holder("pid")
+
+    edit_lock(tmp_path, pid=subprocess.Popen(["sleep", "600"]).pid)
+    assert not control("take_lock")
+    assert taker("take_lock")
+
+
+def test_marker_outranks_the_command_line(new, tmp_path):
+    holder, taker = locked_by(new, tmp_path), Hermes(new, tmp_path)
+    assert not taker("take_lock")
+    taker(RELEASE, "test", "token")
+    assert holder("take_lock"), "the holder may take its own lock again"
+    assert not taker("take_lock")
+    holder(RELEASE, "test", "token")
+    assert not lock_files(tmp_path)
+
+
+def test_old_and_adopted_respect_each_others_locks(old, new, tmp_path):
+    for first, second in [(old, new), (new, old)]:
+        home = tmp_path / first.env.name
+        holder, taker = locked_by(first, home, gateway=True), Hermes(second, home)
+        assert not taker("take_lock")
+        holder.kill()
+        assert taker("take_lock")
+
+
+def test_marker_left_beside_another_pid_is_ignored(new, tmp_path):
+    locked_by(new, tmp_path).kill()
+    gateway, taker = Hermes(new, tmp_path, gateway=True), Hermes(new, tmp_path)
+    edit_lock(tmp_path, pid=gateway.pid, start_time=gateway(START_TIME, gateway.pid))
+    assert not taker("take_lock")
+    gateway.kill()
+    assert taker("take_lock")
+
+
+def test_stopped_holder_still_gives_way(new, tmp_path):
+    holder = locked_by(new, tmp_path, gateway=True)
+    os.kill(holder.pid, signal.SIGSTOP)
+    os.waitpid(holder.pid, os.WUNTRACED)
+    assert Hermes(new, tmp_path)("take_lock")
+
+
+def test_live_neighbour_keeps_its_lock_until_it_ends(old, new, tmp_path):
+    options = {"gateway": True, "container": True}
+    neighbour = locked_by(old, tmp_path / "old", **options)
+    assert Hermes(old, tmp_path / "old", **options)("take_lock")
+
+    neighbour = locked_by(new, tmp_path, **options)
+    taker = Hermes(new, tmp_path, **options)
+    assert taker("pid") == neighbour("pid")
+    taker(RELEASE, "test", "token")
+    assert taker(RELEASE_ALL, owner_pid=taker("pid")) == 0
+    assert not taker("take_lock")
+
+    neighbour.kill()
+    assert taker("take_lock")
+
+
+def test_restarted_container_takes_its_lock_back(new, tmp_path):
+    options = {"gateway": True, "container": True}
+    first = locked_by(new, tmp_path, **options)
+    first(RELEASE_ALL)
+    assert first("take_lock")
+    assert len(list(lock_files(tmp_path)[0].parent.iterdir())) == 2, "the witness is never deleted"
+    first.kill()
+    locked_by(new, tmp_path, **options)
+
+
+def test_replacing_a_gateway_releases_only_its_locks(new, tmp_path):
+    holder, replacer = locked_by(new, tmp_path), Hermes(new, tmp_path)
+    assert replacer("take_lock", "another")
+    start = replacer(START_TIME, holder.pid)
+    assert replacer(RELEASE_ALL, owner_pid=holder.pid, owner_start_time=start + 1) == 0
+    holder.kill()
+    assert replacer(RELEASE_ALL, owner_pid=holder.pid, owner_start_time=start) == 1
+    assert len(lock_files(tmp_path)) == 1
+
+
+def test_renamed_gateway_is_still_itself(old, new, tmp_path):
+    seen = []
+    for install, home in {old: tmp_path / "old", new: tmp_path / "new"}.items():
+        gateway, reader = running_gateway(install, home), Hermes(install, home)
+        start = reader(START_TIME, gateway.pid)
+        reader("gateway.status:write_planned_stop_marker", gateway.pid)
+        gateway("rename", "npm exec")
+        seen.append(
+            {
+                reader(START_TIME, gateway.pid) == start,
+                reader(RUNNING_PID) == gateway.pid,
+                gateway("gateway.status:planned_stop_marker_targets_self"),
+                gateway("gateway.status:consume_planned_stop_marker_for_self"),
+            }
+        )
+    assert seen == [{False}, {True}]
+
+
+def test_stop_request_for_an_earlier_process_is_not_ours(new, tmp_path):
+    gateway = Hermes(new, tmp_path)
+    gateway("gateway.status:write_planned_stop_marker", gateway.pid)
+    path = tmp_path / ".gateway-planned-stop.json"
+    request = json.loads(path.read_text())
+    request["target_start_time"] -= 1
+    path.write_text(json.dumps(request))
+    assert not gateway("gateway.status:planned_stop_marker_targets_self")
+    assert not gateway("gateway.status:consume_planned_stop_marker_for_self")
+
+
+def test_old_and_adopted_find_each_others_gateway(old, new, tmp_path):
+    # In one home, so that the old gateway rewrites a status file with a marker in it.
+    for writer, other in [(new, old), (old, new), (new, new)]:
+        gateway, reader = running_gateway(writer, tmp_path), Hermes(other, tmp_path)
+        assert reader(RUNNING_PID) == gateway.pid
+        assert reader("gateway.status:get_runtime_status_running_pid") == gateway.pid
+        gateway.kill()
+        assert reader(RUNNING_PID) is None
+        assert not (tmp_path / "gateway.pid").exists()
+
+
+def test_neighbours_pid_is_not_offered_and_its_files_stay(old, new, tmp_path):
+    stayed = []
+    for install, home in {old: tmp_path / "old", new: tmp_path / "new"}.items():
+        neighbour = running_gateway(install, home, container=True)
+        reader = Hermes(install, home, gateway=True, container=True)
+        assert reader("pid") == neighbour("pid")
+        assert reader(RUNNING_PID) is None
+        stayed.append((home / "gateway.lock").exists())
+    assert stayed == [False, True]

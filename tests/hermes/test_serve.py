@@ -1,0 +1,69 @@
+"""`hermes serve` after the SIGKILL of the process that started it."""
+
+import os
+import socket
+import urllib.request
+
+import pytest
+
+from .driving import Hermes, ends, environment, read_line
+from .installs import both_versions
+
+pytestmark = pytest.mark.isolated
+
+
+class Backend:
+    def __init__(self, parent, install, home, port, **env):
+        home.mkdir()
+        os.mkfifo(home / "stdout")
+        self._stdout = (home / "stdout").open("r+b", buffering=0)
+        self._port = port
+        argv = [install.python, "-m", "hermes_cli.main", "serve", "--port", str(port)]
+        self.pid = parent("spawn", argv, environment(home) | env, home / "stdout")
+
+    def wait_until_ready(self):
+        while b"HERMES_BACKEND_READY" not in read_line(self._stdout):
+            pass
+
+    def answers(self):
+        with urllib.request.urlopen(f"http://127.0.0.1:{self._port}/api/status") as response:
+            return response.status == 200
+
+    def port_is_free(self):
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self._port)) != 0
+
+
+@both_versions
+def test_only_the_desktops_backend_ends_with_its_parent(old, new, tmp_path):
+    app = Hermes(new, tmp_path)
+    desktop = Backend(app, new, tmp_path / "desktop", 9001, HERMES_DESKTOP="1")
+    plain = Backend(app, new, tmp_path / "plain", 9002)
+    control = Backend(app, old, tmp_path / "control", 9003, HERMES_DESKTOP="1")
+    for backend in (desktop, plain, control):
+        backend.wait_until_ready()
+    assert not desktop.port_is_free()
+
+    app.kill()
+    assert ends(desktop.pid)
+    assert desktop.port_is_free()
+    assert plain.answers()
+    assert control.answers()
+
+
+def test_backend_notices_a_death_during_its_imports(new, tmp_path):
+    # Hold the backend at one of its first imports until the gate is closed.
+    gate = tmp_path / "gate"
+    os.mkfifo(gate)
+    (tmp_path / "sitecustomize.py").write_text(
+        "import sys\n"
+        "def hold(event, args):\n"
+        "    if event == 'import' and args[0] == 'hermes_cli.subcommands.cron':\n"
+        f"        open({str(gate)!r}).read()\n"
+        "sys.addaudithook(hold)\n"
+    )
+    app = Hermes(new, tmp_path)
+    backend = Backend(app, new, tmp_path / "home", 9001, HERMES_DESKTOP="1", PYTHONPATH=tmp_path)
+    with gate.open("w"):
+        app.kill()
+    assert ends(backend.pid)

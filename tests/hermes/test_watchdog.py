@@ -1,0 +1,79 @@
+"""A real MCP server under the watchdog script, spawned by Hermes's own MCP client."""
+
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+from support.namespaces import fake_file, shift_btime
+
+from .driving import Hermes, ends, parent_of
+from .installs import both_versions
+
+pytestmark = pytest.mark.isolated
+
+WATCHDOG = "tools/mcp_stdio_watchdog.py"
+
+
+def watchdog_of(server, hermes):
+    while parent_of(server) != hermes.pid:
+        server = parent_of(server)
+    return server
+
+
+def test_server_lives_through_drift_and_dies_with_hermes(old, new, tmp_path):
+    control, hermes = Hermes(old, tmp_path / "old"), Hermes(new, tmp_path / "new")
+    hermes.connect("one", "--linger")
+    server = hermes.ask("one")
+
+    for name, seconds in {"a": +1, "b": +4, "c": -2}.items():
+        control.connect(name)
+        victim = control.ask(name)
+        shift_btime(seconds)
+        assert ends(victim)
+        assert hermes.ask("one") == server
+
+    hermes.kill()
+    assert ends(server)
+
+
+@both_versions
+def test_old_gateway_spawns_the_adopted_script(old, new, tmp_path):
+    gateway = Hermes(old, tmp_path)
+    fake_file(old.tree / WATCHDOG, (new.tree / WATCHDOG).read_text())
+    gateway.connect("one", "--linger")
+    server = gateway.ask("one")
+    program = Path(f"/proc/{watchdog_of(server, gateway)}/exe").resolve()
+    assert program.name == "hermes-procid"
+
+    gateway.kill()
+    assert ends(server)
+
+
+@pytest.mark.parametrize("cause", ["watchdog gets TERM", "server exits"])
+def test_teardown_ends_the_group_and_spares_another_session(old, new, tmp_path, cause):
+    left = {}
+    for install in (old, new):
+        hermes = Hermes(install, tmp_path)
+        hermes.connect("one")
+        server = hermes.ask("one")
+        children = [hermes.ask("one", "start_child", new_session=own) for own in (False, True)]
+        watchdog = watchdog_of(server, hermes)
+        os.kill(server if cause == "server exits" else watchdog, signal.SIGTERM)
+        assert ends(watchdog)
+        assert ends(server, within=0)
+        left[install] = [not ends(child, within=0) for child in children]
+
+    assert left == {old: [True, True], new: [False, True]}
+
+
+def test_script_passes_on_arguments_and_status(new):
+    def run(*args):
+        argv = [new.python, new.tree / WATCHDOG, "--ppid", str(os.getpid()), *args]
+        done = subprocess.run(argv, capture_output=True, text=True, check=False)
+        return done.returncode, done.stdout
+
+    script = 'printf "[%s]" "$@"; exit 7'
+    assert run("--", "sh", "-c", script, "sh", "--", "", "--ppid") == (7, "[--][][--ppid]")
+    assert run("--") == (2, "")

@@ -1,0 +1,54 @@
+"""The marks and fixtures of the whole suite."""
+
+import contextlib
+import os
+import sys
+
+import pytest
+
+from support import isolation
+from support.actors import Actor
+
+# For each mark: whether its tests run here, and what it means.
+MARKS = {
+    "linux": (sys.platform == "linux", "tests a mechanism of Linux"),
+    "posix": (os.name == "posix", "tests a mechanism of POSIX"),
+    "windows": (sys.platform == "win32", "tests a mechanism of Windows"),
+    "isolated": (sys.platform == "linux", "runs in private Linux PID, mount and net namespaces"),
+}
+
+
+def pytest_configure(config):
+    for name, (_, meaning) in MARKS.items():
+        config.addinivalue_line("markers", f"{name}: {meaning}")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        for name, (runs_here, meaning) in MARKS.items():
+            if not runs_here and item.get_closest_marker(name):
+                item.add_marker(pytest.mark.skip(reason=meaning))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_protocol(item, nextitem):
+    if not item.get_closest_marker("isolated") or item.get_closest_marker("skip"):
+        return None
+    item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
+    for report in isolation.run(item):
+        item.ihook.pytest_runtest_logreport(report=report)
+    item.session._setupstate.teardown_exact(nextitem)
+    item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
+    return True
+
+
+@pytest.fixture
+def spawn():
+    """Start an `Actor` that is killed after the test."""
+    with contextlib.ExitStack() as actors:
+        yield lambda *args, **options: actors.enter_context(Actor(*args, **options))
+
+
+@pytest.fixture
+def actor(spawn):
+    return spawn()

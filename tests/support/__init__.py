@@ -1,0 +1,1 @@
+"""What the tests share. Every module here imports on every system."""

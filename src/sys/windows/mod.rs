@@ -1,0 +1,77 @@
+//! Windows: an open handle pins a process and its PID, and is what we wait on.
+
+mod cmdline;
+mod console;
+mod handle;
+mod job;
+#[path = "../macos/plain.rs"]
+mod plain;
+mod poller;
+mod raw;
+mod snapshot;
+
+use std::io::Result;
+use std::time::Duration;
+
+pub use cmdline::cmdline;
+pub use console::on_console_signal;
+pub use handle::{CONT, Handle, KILL, STOP, TERM, status};
+pub use job::Job;
+pub use plain::*;
+pub use poller::{Poller, Registration};
+pub use raw::exit_now;
+use snapshot::live_processes;
+
+use super::PerProcess;
+use crate::facts::{Activity, Feature, INITIAL_NAMESPACE, Os, Sighting, System, digest};
+use crate::pid::Pid;
+
+/// Ctrl+C is handled on another thread, and ends no wait.
+pub const SIGNAL_SLICE: Option<Duration> = Some(Duration::from_millis(100));
+
+pub fn system() -> Result<System> {
+    static SYSTEM: PerProcess<System> = PerProcess::new();
+    let read = || {
+        // PID 4 is the kernel's own process. Its creation time is written once in a boot, whereas
+        // the boot time that Windows reports moves with the clock.
+        let kernel = status(Pid::new(4).expect("4 is positive"))?.live();
+        let boot = kernel.and_then(|kernel| kernel.start);
+        Ok(System {
+            os: Os::Windows,
+            machine: raw::machine_guid()?.map(|guid| digest(&guid)),
+            boot: boot.map(|start| digest(&start.to_le_bytes())),
+            namespace: Some(INITIAL_NAMESPACE),
+        })
+    };
+    SYSTEM.get_or_try(read).copied()
+}
+
+pub fn features() -> Vec<Feature> {
+    let own = Handle::open(Pid::current()).ok().and_then(Sighting::live);
+    let numbers = Feature {
+        name: "unique_numbers",
+        available: own.is_some_and(|own| matches!(own.unique(), Ok(Some(_)))),
+        without: "a step back of the clock can make a parent look younger than its child",
+    };
+    id_features().into_iter().chain([numbers]).collect()
+}
+
+/// A suspended thread runs none of its own code again, so there is nothing to wait for.
+pub fn activity(_pid: Pid) -> Result<Activity> {
+    Ok(Activity::Stopped)
+}
+
+impl Family {
+    /// A process group only routes console events here, and cannot be listed.
+    pub fn strays(_group: Pid) -> Result<Vec<Pid>> {
+        Ok(Vec::new())
+    }
+}
+
+pub fn fork_count() -> u64 {
+    0
+}
+
+pub fn with_signals_blocked<T>(work: impl FnOnce() -> T) -> T {
+    work()
+}

@@ -9,15 +9,14 @@ import os
 import select
 import signal
 import subprocess
-import sys
 import time
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-ACTOR = Path(__file__).with_name("family_actor.py")
-START_TIMEOUT = 120.0
+from . import family
+from .forks import fork
 
 # The members of each shape, in the actor's notation. The first is the supervised command.
 SHAPES = {
@@ -91,10 +90,9 @@ def run_cell(
     members = SHAPES[shape]
     tag = os.urandom(8).hex()
     owner_stdin, server_stdin, stdout = os.pipe(), os.pipe(), os.pipe()
-    owner = os.fork()
+    owner = fork()
     if owner == 0:
-        command = [sys.executable, "-I", "-S", str(ACTOR), *members]
-        _own(supervise, command, tag, owner_stdin, server_stdin, stdout)
+        _own(supervise, family.command(*members), tag, owner_stdin, server_stdin, stdout)
     os.close(stdout[1])
     try:
         pids = _read_ready(stdout[0], len(members) + 1)
@@ -151,18 +149,14 @@ def _own(supervise, command, tag, owner_stdin, server_stdin, stdout):
 def _read_ready(fd, count):
     text = b""
     while text.count(b"\n") < count:
-        if not select.select([fd], [], [], START_TIMEOUT)[0] or not (more := os.read(fd, 4096)):
+        if not select.select([fd], [], [], family.PATIENCE)[0] or not (more := os.read(fd, 4096)):
             raise RuntimeError(f"the cell did not start: {text!r}")
         text += more
     return {name: int(pid) for name, _, pid in map(str.split, text.decode().splitlines())}
 
 
 def _wait_stopped(pid):
-    deadline = time.monotonic() + START_TIMEOUT
-    while b") T " not in Path(f"/proc/{pid}/stat").read_bytes():
-        if time.monotonic() > deadline:
-            raise RuntimeError(f"process {pid} did not stop")
-        time.sleep(0.001)
+    family.wait_until(lambda: b") T " in Path(f"/proc/{pid}/stat").read_bytes())
 
 
 def _at_eof(fd):

@@ -1,0 +1,100 @@
+"""Real process trees, judged by psutil and not by the library."""
+
+import contextlib
+import subprocess
+import time
+from pathlib import Path
+
+import psutil
+
+from .actors import PYTHON
+
+ACTOR = Path(__file__).with_name("family_actor.py")
+PATIENCE = 100.0
+
+
+def command(*members):
+    """The argv that grows `members`, whose notation is in family_actor.py."""
+    return [PYTHON, "-I", "-S", str(ACTOR), *members]
+
+
+def wait_until(condition, patience=PATIENCE):
+    """For states that the kernel announces to nobody, or only to a parent."""
+    deadline = time.monotonic() + patience
+    while not condition():
+        assert time.monotonic() < deadline, "the state was never reached"
+        time.sleep(0.002)
+
+
+def state(process):
+    """The status of a `psutil.Process`, or None once it has ended, reaped or not."""
+    with contextlib.suppress(psutil.NoSuchProcess):
+        if process.is_running() and (status := process.status()) != psutil.STATUS_ZOMBIE:
+            return None if status == psutil.STATUS_DEAD else status
+    return None
+
+
+class Family:
+    """A tree whose members are all ready. `family[path]` is a member's PID.
+
+    `wrap` turns the command into the argv to spawn, and `options` go to `Popen`.
+    """
+
+    def __init__(self, *members, wrap=list, **options):
+        self.popen = subprocess.Popen(
+            wrap(command(*members)), stdin=subprocess.PIPE, stdout=subprocess.PIPE, **options
+        )
+        self._members = {}
+        self.terms = []
+        traits = {path: traits for path, _, traits in (word.partition("=") for word in members)}
+        while len(self._members) < len(members):
+            assert self.hear(), "the family did not start"
+        for path in traits:
+            if "stop" in traits[path]:
+                wait_until(lambda path=path: path in self.stopped())
+
+    def __getitem__(self, path):
+        return self._members[path].pid
+
+    def pids(self, *paths):
+        """The PIDs of these members, or of all, sorted."""
+        return sorted(self[path] for path in paths or self._members)
+
+    def hear(self):
+        """Take in the next report, as (path, event). None at the end of stdout."""
+        if not (line := self.popen.stdout.readline()):
+            return None
+        path, event, pid = line.decode().split()
+        if event == "term":
+            self.terms.append(path)
+        else:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                self._members[path] = psutil.Process(int(pid))
+        return path, event
+
+    def drain(self):
+        """Read until nobody holds stdout. Returns the members that reported TERM, sorted."""
+        while self.hear():
+            pass
+        return sorted(self.terms)
+
+    def tell(self, status):
+        """Have the member that listens exit with `status`."""
+        self.popen.stdin.write(b"%d\n" % status)
+        self.popen.stdin.flush()
+
+    def living(self):
+        return sorted(path for path, member in self._members.items() if state(member))
+
+    def stopped(self):
+        return sorted(path for path, member in self._members.items() if state(member) == "stopped")
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.popen.kill()
+        for member in self._members.values():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                member.kill()
+        self.popen.__exit__(*exception)

@@ -1,0 +1,43 @@
+#!/usr/bin/env bash
+# test-windows.sh [PYTEST_ARGUMENT...]: run the test suite on Windows CPython under Wine.
+# shellcheck source=scripts/rig.sh
+source "$(dirname "$0")/rig.sh"
+
+PYTHON=$DOWNLOADS/windows-python-3.11
+WHEELS=$ROOT/.cache/windows-wheels
+# Not in the checkout: a prefix has a link to /, which cargo would follow.
+export WINEPREFIX=$DOWNLOADS/wine-prefix
+VENV=$WINEPREFIX/drive_c/venv
+wine=scripts/wine/run.sh
+
+fetch_python() {
+    conda_create --platform win-64 python=3.11 "$1"
+    # micromamba unpacks pip here, as on Linux, and Wine would take the folder for Lib.
+    rm -r "$1/lib"
+}
+
+make_prefix() {
+    mkdir -p "$1"
+    $wine winecfg -v win10
+    x86_64-w64-mingw32-gcc -shared scripts/wine/prng.c -lbcrypt \
+        -o "$1/drive_c/windows/system32/bcryptprimitives.dll"
+    $wine "$PYTHON/python.exe" -m venv 'C:\venv'
+}
+
+apt_install wine wine64 gcc-mingw-w64-x86-64-win32
+provide "$PYTHON" fetch_python
+provide "$WINEPREFIX" make_prefix
+# Every clone installs into the same prefix, so runs take turns.
+exec 8<"$WINEPREFIX"
+flock 8
+
+rm -rf "$WHEELS"
+build_wheel x86_64-pc-windows-gnu "$WHEELS"
+# Wine has no network. pip reads a dependency's conditions as Linux, so it would miss colorama.
+.cache/cross-tools/bin/python -m pip download --quiet --dest "$WHEELS" --group test colorama \
+    --platform win_amd64 --python-version 3.11 --only-binary :all:
+# The variables are this system's: pip's would send the Windows pip to its paths.
+$wine "$VENV/Scripts/python.exe" -m pip --isolated install --quiet --no-index --no-deps \
+    --force-reinstall --no-warn-script-location "$WHEELS"/*.whl
+
+WINEPATH='C:\venv\Scripts' $wine "$VENV/Scripts/python.exe" -m pytest -n 3 -p no:cacheprovider "$@"

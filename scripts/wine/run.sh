@@ -1,0 +1,18 @@
+#!/usr/bin/env bash
+# run.sh PROGRAM [ARGUMENT...]: run a Windows program in $WINEPREFIX, without a network.
+# The PID namespace takes the Wine server and any leftovers with it when the program ends.
+set -euo pipefail
+
+export WINEDEBUG=${WINEDEBUG:--all} WINEDLLOVERRIDES="mscoree,mshtml,winemenubuilder.exe="
+unset DISPLAY WAYLAND_DISPLAY
+isolate=(unshare --net --pid --fork --kill-child --mount-proc)
+((EUID == 0)) || isolate+=(--map-root-user)
+
+# Windows CPython takes only pipes for its standard streams here. The server writes the registry
+# back when it is asked to stop.
+# shellcheck disable=SC2016
+"${isolate[@]}" bash -c '
+    /usr/lib/wine/wine64 "$@"
+    status=$?
+    /usr/lib/wine/wineserver64 --kill
+    exit $status' wine "$@" < <(:) 2>&1 | cat

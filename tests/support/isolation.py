@@ -16,7 +16,6 @@ from _pytest.runner import runtestprotocol
 from . import libc, namespaces
 from .forks import fork
 
-_PR_SET_PDEATHSIG = 1
 _TIME_TO_REPORT = 20
 
 
@@ -96,7 +95,7 @@ def _start(step, result):
     if child := fork():
         return child
     try:
-        libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        libc.prctl(libc.PR_SET_PDEATHSIG, signal.SIGKILL)
         step()
     except OSError as error:
         result.write(str(error))

@@ -3,6 +3,8 @@
 import ctypes
 import os
 
+PR_SET_PDEATHSIG, PR_SET_NAME, PR_SET_CHILD_SUBREAPER = 1, 15, 36
+
 
 def call(name, *args):
     """Call a function that returns -1 and sets errno on failure."""

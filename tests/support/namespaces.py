@@ -32,10 +32,10 @@ def unshare():
     libc.call("mount", None, b"/", None, _MS_REC | _MS_PRIVATE, None)
 
 
-def furnish(scratch):
-    """Give the new namespaces a /proc and a loopback. Fake files are kept in `scratch`."""
+def furnish(folder):
+    """Give the new namespaces a /proc and a loopback. Fake files are kept in `folder`."""
     global _scratch, _real_stat
-    _scratch = scratch
+    _scratch = folder
     mount("proc", "/proc")
     _real_stat = Path("/proc/stat").read_text()
     with socket.socket() as any_socket:
@@ -51,13 +51,12 @@ def mount(kind, target, options=""):
 
 def bind(source, target):
     _require_isolation()
-    libc.call("mount", os.fsencode(source), os.fsencode(target), None, _MS_BIND, None)
+    libc.call("mount", os.fsencode(source), os.fsencode(target), None, _MS_BIND | _MS_REC, None)
 
 
 def fake_file(path, text):
     """Make the existing file `path` read as `text`."""
-    _require_isolation()
-    with tempfile.NamedTemporaryFile("w", dir=_scratch, delete=False) as fake:
+    with tempfile.NamedTemporaryFile("w", dir=scratch(), delete=False) as fake:
         fake.write(text)
     os.chmod(fake.name, 0o644)
     bind(fake.name, path)
@@ -74,6 +73,12 @@ def next_pid(pid):
     """Give `pid`, which must be free, to the next process or thread."""
     _require_isolation()
     Path("/proc/sys/kernel/ns_last_pid").write_text(str(pid - 1))
+
+
+def scratch():
+    """A folder that is removed after the test, from outside the test's mounts."""
+    _require_isolation()
+    return _scratch
 
 
 def _require_isolation():

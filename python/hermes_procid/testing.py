@@ -1,0 +1,127 @@
+"""Real processes and stale markers, for testing code that is written on hermes_procid.
+
+Nothing here needs root. The helpers suit any test runner. For the pytest fixtures, put
+``pytest_plugins = ["hermes_procid.testing"]`` in the top ``conftest.py``.
+"""
+
+import contextlib
+import importlib.util
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal
+
+from . import Process, _native
+
+__all__ = ["assert_no_leaked_processes", "sleeping_process", "stale_marker", "zombie_process"]
+
+_SLEEP = "import os; os.write(1, b'.'); os.read(0, 1)"
+
+
+@contextlib.contextmanager
+def sleeping_process() -> Iterator[subprocess.Popen[bytes]]:
+    """Give a child that has finished starting and does nothing. It is killed on the way out."""
+    # On Windows a venv's python.exe is a launcher, which would make this two processes.
+    python = getattr(sys, "_base_executable", sys.executable)
+    argv = [python, "-I", "-S", "-c", _SLEEP]
+    with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
+        try:
+            if not (child.stdout and child.stdout.read(1)):
+                raise ChildProcessError(f"{python} exited with status {child.wait()} at start-up")
+            yield child
+        finally:
+            child.kill()
+
+
+@contextlib.contextmanager
+def zombie_process() -> Iterator[subprocess.Popen[bytes]]:
+    """Give a child that was killed and is not yet reaped. ``poll()`` or ``wait()`` reaps it."""
+    with sleeping_process() as child:
+        with Process(child.pid) as process:
+            child.kill()
+            process.wait_gone()
+        yield child
+
+
+def stale_marker(
+    pid: int, reason: Literal["reused", "rebooted", "other_namespace", "other_system"]
+) -> str:
+    """Return a marker for the live ``pid`` to which ``check`` answers with ``reason``."""
+    return _native._forge_marker(pid, reason)
+
+
+@contextlib.contextmanager
+def assert_no_leaked_processes(within: float = 2.0) -> Iterator[None]:
+    """Kill the descendants that the block leaves running, and raise ``AssertionError`` for them.
+
+    They have ``within`` seconds to end by themselves. On Linux, orphans count too: they are known
+    by a variable that is added to ``os.environ`` for the length of the block.
+    """
+    before = _descendants()
+    tag = f"HERMES_PROCID_TEST_{os.urandom(8).hex()}"
+    os.environ[tag] = "1"
+    try:
+        yield
+    finally:
+        os.environ.pop(tag, None)
+        deadline = time.monotonic() + within
+        leaked = []
+        for process in sorted((_descendants() | _tagged(tag)) - before, key=lambda p: p.pid):
+            with process:
+                if not process.wait_gone(deadline - time.monotonic()):
+                    leaked.append((process.pid, process.marker, _command(process)))
+        # Only now, since ending one tree would hide its members from the report.
+        for pid, marker, _ in leaked:
+            with contextlib.suppress(ProcessLookupError), Process.from_marker(pid, marker) as tree:
+                tree.terminate_tree(grace=0)
+    if leaked:
+        lines = [f"  {pid}: {command}" for pid, _, command in leaked]
+        raise AssertionError("\n".join(["processes were left running:", *lines]))
+
+
+def _descendants() -> set[Process]:
+    with Process(os.getpid()) as this:
+        return set(this.children(recursive=True))
+
+
+def _tagged(tag: str) -> set[Process]:
+    found = set()
+    for pid in filter(str.isdigit, os.listdir("/proc") if sys.platform == "linux" else ()):
+        with contextlib.suppress(OSError):
+            # Pinned before it is read, so that a reused PID cannot be taken for ours.
+            process = Process(int(pid))
+            if tag.encode() in Path("/proc", pid, "environ").read_bytes():
+                found.add(process)
+    return found
+
+
+def _command(process: Process) -> str:
+    try:
+        return repr(process.cmdline())
+    except OSError as error:
+        return str(error)
+
+
+if importlib.util.find_spec("pytest"):
+    import pytest
+
+    @pytest.fixture
+    def sleeper() -> Iterator[subprocess.Popen[bytes]]:
+        """A live child that does nothing."""
+        with sleeping_process() as child:
+            yield child
+
+    @pytest.fixture
+    def zombie() -> Iterator[subprocess.Popen[bytes]]:
+        """A child that has ended and is not yet reaped."""
+        with zombie_process() as child:
+            yield child
+
+    @pytest.fixture
+    def no_leaked_processes() -> Iterator[None]:
+        """Fail the test if it leaves descendants running, and kill them."""
+        with assert_no_leaked_processes():
+            yield

@@ -1,0 +1,254 @@
+"""The library is a guest in someone's interpreter."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from hermes_procid import process_marker
+from support.waiting import until
+
+# Every call that identifies, down its good and its bad paths.
+IDENTIFY = """
+for pid in (os.getpid(), os.getppid(), 2**31 - 4):
+    for identify in (hp.stable_start_time, hp.process_marker):
+        try:
+            record = identify(pid)
+        except ProcessLookupError:
+            record = None
+        for each in (record, "damaged", 1783705305.82, 12345):
+            hp.check(pid, each, witness=witness)
+hp.check(os.getpid(), hp.process_marker(witness=witness), witness=witness)
+"""
+
+# The interpreter's state, as the system sees it.
+STATE = """
+import os, signal, sys, psutil
+def state():
+    this = psutil.Process()
+    handlers = [signal.getsignal(number) for number in signal.valid_signals()]
+    masks = []
+    if psutil.LINUX:
+        masks = [line for line in open("/proc/self/status") if line[:6] in ("SigBlk", "SigIgn")]
+        # The C library catches signals 32 and 33 for itself once there is a thread.
+        caught = [line for line in open("/proc/self/status") if line.startswith("SigCgt")]
+        masks.append(int(caught[0].split()[1], 16) & ~(3 << 31))
+    held = None if psutil.WINDOWS else (this.num_threads(), this.num_fds())
+    return {"signals": (handlers, masks), "held": held, "environment": dict(os.environ)}
+"""
+
+
+@pytest.fixture
+def owner(sleeper):
+    return process_marker(sleeper.pid)
+
+
+def run(code, *args):
+    done = subprocess.run([sys.executable, "-c", code, *args], input=b"", capture_output=True)
+    return done.returncode, done.stdout.decode(), done.stderr.decode()
+
+
+def test_import_and_identity_leave_no_thread_handler_descriptor_or_output(tmp_path):
+    code = f"""{STATE}
+witness, before = sys.argv[1], state()
+import hermes_procid as hp
+{IDENTIFY}
+assert state() == before, (before, state())
+"""
+    assert run(code, tmp_path / "witness") == (0, "", "")
+
+
+def test_import_brings_in_no_other_module():
+    code = """
+import os, sys
+before = set(sys.modules)
+import hermes_procid
+print([name for name in set(sys.modules) - before if not name.startswith("hermes_procid")], end="")
+"""
+    assert run(code) == (0, "[]", "")
+
+
+def test_a_watch_changes_no_signal_setting_and_leaves_no_thread(actor, owner):
+    actor(f"{STATE}\nbefore = state()")
+    actor("watch = hp.getppid_watch(lambda: None, owner=owner)", owner=owner)
+    assert actor("state()['signals'] == before['signals']")
+    actor("watch.cancel()")
+    until(lambda: actor("threading.active_count()") == 1)
+    if not psutil.WINDOWS:
+        until(lambda: actor("state()['held'][0] == before['held'][0]"))
+
+
+def test_descriptors_do_not_pile_up(actor, owner, tmp_path):
+    process = psutil.Process(actor.pid)
+    count = process.num_handles if psutil.WINDOWS else process.num_fds
+    work = f"hp.getppid_watch(lambda: None, owner=owner).cancel()\n{IDENTIFY}"
+    actor("exec(work)", work=work, owner=owner, witness=str(tmp_path / "witness"))
+    before = count()
+    actor("for _ in range(100): exec(work)")
+    until(lambda: count() <= before)
+
+
+@pytest.mark.posix
+def test_no_descriptor_reaches_a_child(actor, owner, tmp_path):
+    code = """
+        hp.process_marker(witness=witness)
+        held = hp.getppid_watch(owner=owner), hp.Process(os.getppid())
+        held[1].wait_gone(0.01)
+        child = subprocess.Popen(["cat"], stdin=-1, stdout=-1, close_fds=False)
+        os.write(child.stdin.fileno(), b"."), child.stdout.read(1)
+        child.pid
+    """
+    child = actor(code, owner=owner, witness=str(tmp_path / "witness"))
+    assert psutil.Process(child).num_fds() == 3
+
+
+def test_a_watched_child_is_not_reaped(spawn):
+    parent = spawn()
+    code = """
+        child = subprocess.Popen([sys.executable, "-c", "input(); exit(7)"], stdin=subprocess.PIPE)
+        marker = hp.process_marker(child.pid)
+        watch = hp.getppid_watch(lambda: None, owner=marker)
+        os.write(child.stdin.fileno(), b"\\n")
+        watch.wait(), hp.is_gone(child.pid, marker), child.wait()
+    """
+    assert parent(code) == (True, True, 7)
+
+
+@pytest.mark.posix
+def test_our_threads_take_no_signal_that_the_host_waits_for(actor, owner):
+    actor("watch = hp.getppid_watch(lambda: None, owner=owner)", owner=owner)
+    actor("_ = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])")
+    os.kill(actor.pid, signal.SIGTERM)
+    assert actor("int(signal.sigwait([signal.SIGTERM]))") == signal.SIGTERM
+
+
+@pytest.mark.posix
+def test_a_process_spawned_by_a_callback_can_be_signalled(actor, sleeper, owner):
+    code = """
+        def restart():
+            child = subprocess.Popen(["sleep", "30"])
+            child.terminate()
+            say(child.wait())
+        watch = hp.getppid_watch(restart, owner=owner)
+    """
+    actor(code, owner=owner)
+    sleeper.kill()
+    assert actor.hear() == -signal.SIGTERM
+
+
+@pytest.mark.parametrize("timeout", [None, 600])
+def test_a_wait_lets_other_threads_run_and_answers_ctrl_c(actor, owner, timeout):
+    code = """
+        import _thread
+        def press_ctrl_c():
+            if os.name == "posix":
+                os.kill(os.getpid(), signal.SIGINT)
+            else:
+                _thread.interrupt_main()
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        watch = hp.getppid_watch(owner=owner)
+        try:
+            threading.Timer(0.1, press_ctrl_c).start()
+            outcome = watch.wait(timeout)
+        except KeyboardInterrupt:
+            outcome = "interrupted"
+        outcome, watch.active
+    """
+    assert actor(code, owner=owner, timeout=timeout) == ("interrupted", True)
+
+
+@pytest.mark.posix
+def test_a_handled_signal_does_not_end_a_wait(actor, sleeper, owner):
+    code = """
+        signal.signal(signal.SIGALRM, lambda *_: os.kill(pid, signal.SIGKILL))
+        watch = hp.getppid_watch(lambda: None, owner=owner)
+        signal.setitimer(signal.ITIMER_REAL, 0.1)
+        watch.wait()
+    """
+    assert actor(code, owner=owner, pid=sleeper.pid) is True
+
+
+EXITS = {
+    "waiting": "hp.getppid_watch(print, owner=alive); hp.getppid_watch(owner=alive)",
+    "in its grace": "hp.getppid_watch(owner=gone, grace=600, exit_code=9).wait()",
+    "firing": "[hp.getppid_watch(lambda: None, owner=gone) for _ in range(20)]",
+    "in a callback": "hp.getppid_watch(lambda: time.sleep(600), owner=gone).wait()",
+    "waited for by a daemon": """
+watch = hp.getppid_watch(owner=alive)
+def poll():
+    while True:
+        watch.wait(0.0001), hp.check(os.getpid(), alive)
+threading.Thread(target=poll, daemon=True).start()
+""",
+    "started at exit": "atexit.register(hp.getppid_watch, print, owner=alive)",
+}
+
+
+@pytest.mark.parametrize("state", EXITS)
+def test_the_interpreter_exits_cleanly_with_a_watch(owner, state):
+    code = f"""
+import atexit, os, sys, threading, time, hermes_procid as hp
+alive, gone = sys.argv[1], hp._native._forge_marker(os.getpid(), "reused")
+{EXITS[state]}
+"""
+    assert {run(code, owner) for _ in range(8)} == {(0, "", "")}
+
+
+@pytest.mark.posix
+def test_a_watch_is_inert_in_a_forked_child_which_can_start_its_own(actor, sleeper, owner):
+    code = """
+        from support.forks import in_fork
+        watches = [hp.getppid_watch(lambda: say(os.getpid()), owner=owner)]
+        def child():
+            inherited = watches[0]
+            state = inherited.active, inherited.wait()
+            inherited.cancel()
+            own = hp.getppid_watch(lambda: None, owner=owner)
+            say((state, own.active))
+            return own.wait(), inherited.fired
+        say(in_fork(child))
+    """
+    actor.start(code, owner=owner)
+    assert actor.hear() == ((False, False), True)
+    sleeper.kill()
+    assert {actor.hear(), actor.hear()} == {actor.pid, (True, False)}
+    assert actor.finish() == (0, "", "")
+
+
+@pytest.mark.posix
+def test_a_forced_exit_spares_a_forked_child(actor, sleeper, owner):
+    code = """
+        from support.forks import fork
+        watch = hp.getppid_watch(owner=owner, exit_code=9)
+        if fork():
+            time.sleep(600)
+    """
+    actor(code, owner=owner)
+    sleeper.kill()
+    assert actor.popen.wait() == 9
+    assert actor("time.sleep(0.2); os.getpid()") != actor.pid
+
+
+@pytest.mark.posix
+def test_a_fork_in_the_middle_of_any_call_can_use_the_library(actor, owner, tmp_path):
+    code = """
+        from support.forks import in_fork
+        gone = hp._native._forge_marker(os.getpid(), "reused")
+        def use():
+            hp.process_marker(witness=witness)
+            hp.getppid_watch(lambda: None, owner=owner).cancel()
+            called = threading.Event()
+            hp.getppid_watch(called.set, owner=gone)
+            return called.wait()
+        def keep_using():
+            while use():
+                pass
+        for _ in range(2):
+            threading.Thread(target=keep_using, daemon=True).start()
+        all(in_fork(use) for _ in range(100))
+    """
+    assert actor(code, owner=owner, witness=str(tmp_path / "witness"))
+    assert actor.finish() == (0, "", "")

@@ -11,7 +11,7 @@ SOURCES := Cargo.toml Cargo.lock build.rs pyproject.toml README.md \
 	$(shell find src python -name __pycache__ -prune -o -print)
 
 .PHONY: build test lint demo bench soak mutants fuzz \
-	lint-cross test-windows test-vm test-matrix wheels
+	lint-cross lint-scripts test-install test-windows test-vm test-matrix wheels
 
 build: .venv/wheel.stamp
 
@@ -57,6 +57,12 @@ fuzz:
 lint-cross:
 	scripts/cross-lint.sh
 
+lint-scripts:
+	scripts/lint-scripts.sh
+
+test-install: build
+	$(BIN)/python -m pytest tests/test_install.py -m "" $(ARGS)
+
 test-windows:
 	scripts/test-windows.sh $(ARGS)
 
@@ -66,5 +72,6 @@ test-vm: build
 test-matrix: build
 	scripts/test-matrix.sh $(ARGS)
 
-wheels:
+wheels: build
 	scripts/build-wheels.sh
+	$(MAKE) --no-print-directory test-install WHEELS=dist/release

@@ -14,6 +14,3 @@ build_wheel x86_64-unknown-linux-musl "$out" --zig --compatibility musllinux_1_2
 apt_install gcc-mingw-w64-x86-64-win32
 build_wheel x86_64-pc-windows-gnu "$out"
 .venv/bin/maturin sdist --out "$out"
-
-WHEELS=$out .venv/bin/python -m pytest tests/test_install.py
-ls -l "$out"

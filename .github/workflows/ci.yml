@@ -116,6 +116,7 @@ jobs:
       - run: python scripts/make_venv.py .venv test
       - name: Run the suite on the wheel
         run: |
+          # shellcheck source=/dev/null
           source .venv/*/activate
           python -m pip install dist/*.whl
           python -m pytest -n 3

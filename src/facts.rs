@@ -70,7 +70,6 @@ pub struct Status {
     /// As recorded: on Windows it may be dead or reused.
     pub parent: Option<Pid>,
     pub group: Option<Pid>,
-    pub activity: Activity,
 }
 
 /// How far a process that was told to stop has come.

@@ -6,6 +6,7 @@
 //! |---|---|
 //! | `system() -> Result<System>` | Read once for each process. A passing failure is not kept. |
 //! | `status(Pid) -> Result<Sighting<Status>>` | Whoever has the PID now. |
+//! | `activity(Pid) -> Result<Activity>` | Of its busiest thread. `Stopped` if it has ended. |
 //! | `parent_pid() -> Result<Option<Pid>>` | Of this process, as recorded. |
 //! | `cmdline(Pid) -> Result<Vec<OsString>>` | The caller verifies whose it was. |
 //! | `boot_time() -> Result<u64>` | The epoch second that starts count from; 0 off Linux. |
@@ -19,6 +20,7 @@
 //! | `TERM`, `KILL`, `STOP`, `CONT` | Arguments for `Handle::signal`. |
 //! | `Family::default().children(Pid) -> Result<Vec<Pid>>` | Candidates; may reuse one snapshot. |
 //! | `Family::strays(group: Pid) -> Result<Vec<Pid>>` | Group members that no subreaper adopts. |
+//! | `adopt_orphans() -> bool` | POSIX only: become a subreaper, if there is such a thing. |
 //! | `Poller::new() -> Result<Poller>` | `Send + Sync`; on POSIX also `AsFd`, readable if ready. |
 //! | `Poller::add(&Handle, u64) -> Option<Registration>` | `None`: refused, so poll. |
 //! | `Poller::remove(&Handle, Registration)` | Also after the token was reported. |
@@ -43,6 +45,14 @@ pub use posix::{exit_now, fork_count, with_signals_blocked};
 #[cfg_attr(windows, path = "windows/mod.rs")]
 mod native;
 pub use native::*;
+
+pub const OS: crate::facts::Os = if cfg!(windows) {
+    crate::facts::Os::Windows
+} else if cfg!(target_os = "macos") {
+    crate::facts::Os::MacOs
+} else {
+    crate::facts::Os::Linux
+};
 
 mod per_process;
 pub use per_process::PerProcess;

@@ -28,11 +28,15 @@ impl<T> PerProcess<T> {
         Ok(unsafe { &(*swap.err().unwrap_or(made)).1 })
     }
 
+    pub fn get_or(&'static self, make: impl FnOnce() -> T) -> &'static T {
+        let Ok(value) = self.get_or_try(|| Ok::<_, std::convert::Infallible>(make()));
+        value
+    }
+
     pub fn get(&'static self) -> &'static T
     where
         T: Default,
     {
-        let Ok(value) = self.get_or_try(|| Ok::<_, std::convert::Infallible>(T::default()));
-        value
+        self.get_or(T::default)
     }
 }

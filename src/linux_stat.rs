@@ -1,0 +1,78 @@
+//! The few fields of `/proc/PID/task/TID/stat` that we use.
+//!
+//! procfs reads the file for the whole process, which slows down with its threads, and parses all
+//! 52 fields, which costs half as much again as the read.
+
+use std::str::FromStr;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stat {
+    pub state: u8,
+    pub parent: i32,
+    pub group: i32,
+    pub threads: u32,
+    /// The start, with the reader's time-namespace offset.
+    pub ticks: u64,
+    /// -1 for a thread other than the main one.
+    pub exit_signal: i32,
+}
+
+impl Stat {
+    /// A zombie with threads is a live process whose main thread has ended.
+    pub fn has_ended(&self) -> bool {
+        matches!(self.state, b'Z' | b'X' | b'x') && self.threads <= 1
+    }
+
+    pub fn is_thread(&self) -> bool {
+        self.exit_signal == -1
+    }
+}
+
+fn number<T: FromStr>(field: Option<&[u8]>) -> Option<T> {
+    str::from_utf8(field?).ok()?.parse().ok()
+}
+
+pub fn parse(text: &[u8]) -> Option<Stat> {
+    // The name may hold any byte, but no later field holds a parenthesis.
+    let name_end = text.iter().rposition(|byte| *byte == b')')?;
+    let mut fields = text[name_end..].split(|byte| *byte == b' ');
+    Some(Stat {
+        state: *fields.nth(1)?.first()?,
+        parent: number(fields.next())?,
+        group: number(fields.next())?,
+        threads: number(fields.nth(14))?,
+        ticks: number(fields.nth(1))?,
+        exit_signal: number(fields.nth(15))?,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each field holds its own number in proc(5).
+    fn line(name: &[u8]) -> Vec<u8> {
+        let fields: String = (4..=52).map(|field| format!(" {field}")).collect();
+        [b"1 (", name, b") S", fields.as_bytes(), b"\n"].concat()
+    }
+
+    #[test]
+    fn any_name_leaves_the_fields_in_place() {
+        let stat = Stat { state: b'S', parent: 4, group: 5, threads: 20, ticks: 22, exit_signal: 38 };
+        for name in [&b""[..], b"npm exec", b") Z 1 (", b"a\nb", b"\xff"] {
+            assert_eq!(parse(&line(name)), Some(stat));
+        }
+        assert_eq!(parse(&line(b"cut")[..60]), None);
+        assert_eq!(parse(b""), None);
+    }
+
+    #[test]
+    fn zombies_and_threads() {
+        let stat = parse(&line(b"x")).unwrap();
+        for (state, threads, ended) in [(b'S', 1, false), (b'Z', 2, false), (b'Z', 1, true), (b'X', 0, true)] {
+            assert_eq!(Stat { state, threads, ..stat }.has_ended(), ended);
+        }
+        assert!(!Stat { exit_signal: 1, ..stat }.is_thread());
+        assert!(Stat { exit_signal: -1, ..stat }.is_thread());
+    }
+}

@@ -1,0 +1,189 @@
+//! Bare numbers: what `stable_start_time` returns, and what older records hold.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use crate::facts::{Os, TICK};
+use crate::verdict::Reason;
+
+const SECOND: i64 = 1_000_000_000;
+const LINUX_TICKS: Range<f64> = 100.0..1e9;
+const EPOCH_SECONDS: Range<f64> = 1e9..1e11;
+const EPOCH_HUNDREDTHS: Range<f64> = 1e11..1e12;
+
+/// Seconds by which two fractions may differ: 1 ms, and the error of a float.
+const SAME_FRACTION: f64 = 0.001_001;
+/// Whole seconds of drift that still count as a match.
+const SMALL_DRIFT: f64 = 5.0;
+/// How far a value may be from the hundredth it was rounded to. A tie may have gone either way.
+const ROUNDING: f64 = 0.501;
+
+/// A live process's start, as this reader sees it.
+#[derive(Clone, Copy, Debug)]
+pub struct Start {
+    pub os: Os,
+    /// As in `Identity`.
+    pub nanos: u64,
+    /// What the reader's time namespace adds to the values that other programs see.
+    pub offset: i64,
+}
+
+impl Start {
+    fn hundredths(self) -> f64 {
+        Duration::from_nanos(self.nanos).as_secs_f64() * 100.0
+    }
+
+    /// The value of `stable_start_time`.
+    pub fn whole(self) -> u64 {
+        self.hundredths().round_ties_even() as u64
+    }
+
+    /// Ticks as `/proc` shows them to other programs here.
+    fn shown(self) -> u64 {
+        self.nanos.wrapping_add_signed(self.offset) / TICK
+    }
+
+    /// Compares `value` with this start. `boot_time` is asked only for epoch seconds.
+    pub fn judge<E>(
+        self,
+        value: f64,
+        boot_time: impl FnOnce() -> Result<u64, E>,
+    ) -> Result<Reason, E> {
+        Ok(if value == self.whole() as f64 {
+            Reason::StartTimeMatch
+        } else if EPOCH_SECONDS.contains(&value) {
+            self.judge_epoch(value, boot_time()?)
+        } else if value.fract() == 0.0 {
+            self.judge_whole(value)
+        } else {
+            Reason::BadMarker
+        })
+    }
+
+    fn judge_whole(self, value: f64) -> Reason {
+        let off = value - self.hundredths();
+        let (unit, explained) = match self.os {
+            // A time namespace can leave the tick in doubt, and older writers ignore its offset.
+            Os::Linux => (LINUX_TICKS, off.abs() < 0.999 || value == self.shown() as f64),
+            _ if off.abs() < ROUNDING => return Reason::StartTimeMatch,
+            Os::MacOs => (EPOCH_HUNDREDTHS, beside_multiple(off, 100.0) < ROUNDING),
+            Os::Windows => (EPOCH_HUNDREDTHS, false),
+        };
+        match (unit.contains(&value), explained) {
+            (false, _) => Reason::BadMarker,
+            (true, true) => Reason::ClockDrift,
+            (true, false) => Reason::Reused,
+        }
+    }
+
+    fn judge_epoch(self, value: f64, boot_time: u64) -> Reason {
+        let since_boot = (self.nanos as f64 + self.offset as f64) / SECOND as f64;
+        let drift = value - boot_time as f64 - since_boot;
+        if beside_multiple(drift, 1.0) < SAME_FRACTION {
+            let small = drift.round().abs() <= SMALL_DRIFT;
+            return if small { Reason::StartTimeMatch } else { Reason::ClockDrift };
+        }
+        // Another fraction is proof only if psutil wrote it, and saw the fraction that we see.
+        let from_psutil = self.os != Os::Linux
+            || (beside_multiple(value.fract(), 0.01) < 2e-6
+                && self.offset % SECOND == 0
+                && self.nanos.is_multiple_of(TICK));
+        if value.fract() != 0.0 && from_psutil { Reason::Reused } else { Reason::ClockDrift }
+    }
+}
+
+/// The distance from `value` to the nearest multiple of `step`.
+fn beside_multiple(value: f64, step: f64) -> f64 {
+    (value - (value / step).round() * step).abs()
+}
+
+/// False for a number that is no process's start on any system.
+pub fn may_be_a_start(value: f64) -> bool {
+    EPOCH_SECONDS.contains(&value) || (value.is_sign_positive() && value.fract() == 0.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use Reason::{BadMarker, ClockDrift, Reused, StartTimeMatch};
+
+    const LINUX: Start = Start { os: Os::Linux, nanos: 305_820_000_000, offset: 0 };
+    const MAC: Start = Start { os: Os::MacOs, nanos: 1_783_705_305_824_321_000, offset: 0 };
+    const WINDOWS: Start = Start { os: Os::Windows, ..MAC };
+    const BOOT: u64 = 1_783_705_000;
+
+    fn expect(start: Start, boot: u64, cases: &[(f64, Reason)]) {
+        for &(value, reason) in cases {
+            assert_eq!(start.judge(value, || Ok::<_, ()>(boot)), Ok(reason), "{value} {start:?}");
+        }
+    }
+
+    #[test]
+    #[rustfmt::skip]
+    fn linux() {
+        expect(LINUX, BOOT, &[
+            (30582.0, StartTimeMatch), (30581.0, Reused), (30583.0, Reused), (30682.0, Reused),
+            (100.0, Reused), (999_999_999.0, Reused), (99.0, BadMarker), (30582.5, BadMarker),
+            (1e11, BadMarker), (1e9, ClockDrift),
+            (1783705305.82, StartTimeMatch), (1783705310.82, StartTimeMatch),
+            (1783705300.82, StartTimeMatch), (1783705306.821, StartTimeMatch),
+            (1783705311.82, ClockDrift), (1783705299.82, ClockDrift), (1783701705.82, ClockDrift),
+            (1783705305.83, Reused), (1783709999.01, Reused),
+            (1783705305.8215, ClockDrift), (1783705305.830_01, ClockDrift),
+            (1783705305.0, ClockDrift), (1783705306.0, ClockDrift),
+        ]);
+        expect(Start { nanos: 305_000_000_000, ..LINUX }, BOOT, &[
+            (1783705306.0, StartTimeMatch), (1783705304.9995, StartTimeMatch),
+            (1783708905.0, ClockDrift),
+        ]);
+        // Early in a boot, and after 116 days, the start is outside the usual range.
+        expect(Start { nanos: 5 * TICK, ..LINUX }, BOOT, &[(5.0, StartTimeMatch), (6.0, BadMarker)]);
+        expect(Start { nanos: 2_000_000_000 * TICK, ..LINUX }, BOOT, &[(2e9, StartTimeMatch)]);
+    }
+
+    #[test]
+    #[rustfmt::skip]
+    fn linux_in_a_time_namespace() {
+        expect(Start { offset: 1000 * SECOND, ..LINUX }, BOOT - 1000, &[
+            (30582.0, StartTimeMatch), (130582.0, ClockDrift), (130583.0, Reused),
+            (1783705305.82, StartTimeMatch), (1783705305.83, Reused),
+        ]);
+        expect(Start { offset: SECOND / 2, ..LINUX }, BOOT - 1, &[
+            (1783705305.32, StartTimeMatch), (1783705305.82, ClockDrift),
+        ]);
+        expect(Start { nanos: LINUX.nanos - 3_000_000, offset: -400 * SECOND, ..LINUX }, BOOT, &[
+            (30582.0, StartTimeMatch), (30581.0, ClockDrift), (30583.0, Reused), (30580.0, Reused),
+            (1783705305.83, ClockDrift),
+        ]);
+    }
+
+    #[test]
+    #[rustfmt::skip]
+    fn macos_and_windows() {
+        for start in [MAC, WINDOWS] {
+            expect(start, 0, &[
+                (178370530582.0, StartTimeMatch), (178370530583.0, Reused), (30582.0, BadMarker),
+                (1e12, BadMarker), (1783705306.824321, StartTimeMatch),
+                (1783705405.824321, ClockDrift), (1783705305.8273, Reused),
+                (1783705305.0, ClockDrift),
+            ]);
+            expect(Start { nanos: 1_783_705_305_825_000_000, ..start }, 0, &[
+                (178370530582.0, StartTimeMatch), (178370530583.0, StartTimeMatch),
+            ]);
+        }
+        expect(MAC, 0, &[(178370530682.0, ClockDrift), (178370170582.0, ClockDrift)]);
+        expect(WINDOWS, 0, &[(178370530682.0, Reused)]);
+    }
+
+    #[test]
+    fn only_epoch_seconds_need_the_boot_time() {
+        assert_eq!(LINUX.judge(30583.0, || Err(())), Ok(Reused));
+        assert_eq!(LINUX.judge(1783705305.82, || Err(())), Err(()));
+    }
+
+    #[test]
+    fn possible_starts() {
+        assert!([1.0, 1e9 + 0.5, 1e15].into_iter().all(may_be_a_start));
+        assert!(![-1.0, 12.5, 1e11 + 0.5, f64::NAN, f64::INFINITY].into_iter().any(may_be_a_start));
+    }
+}

@@ -1,0 +1,209 @@
+//! One process, which this object means for good.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::io;
+use std::sync::OnceLock;
+
+use crate::error::Error;
+use crate::facts::{Identity, Sighting, Status};
+use crate::identity::{self, Detail, Observed, observe};
+use crate::marker::Marker;
+use crate::pid::Pid;
+use crate::record::Record;
+use crate::sys::{self, Family, Handle, Poller};
+use crate::tree::select;
+use crate::verdict::{self, Reason, Verdict};
+use crate::wait::{self, Deadline, Pause};
+
+pub struct Process {
+    pub marker: Marker,
+    /// Unset until first use. `None` if the process had ended by then.
+    handle: OnceLock<Option<Handle>>,
+}
+
+/// A live process that holds no descriptor yet, and its process group.
+pub type Relative = (Process, Option<Pid>);
+
+impl Process {
+    fn pinned(pid: Pid, seen: Observed) -> io::Result<Self> {
+        Ok(Self { marker: identity::marker_of(pid, seen.identity)?, handle: Some(seen.handle).into() })
+    }
+
+    /// Whoever has the PID now.
+    pub fn open(pid: Pid) -> Result<Self, Error> {
+        let seen = observe(pid, Detail::Full).map_err(Error::doubt(pid))?.live();
+        Self::pinned(pid, seen.ok_or_else(|| Error::exited(pid))?).map_err(Error::doubt(pid))
+    }
+
+    /// Only on the reason `match`.
+    pub fn from_record(pid: Pid, record: Record) -> Result<Self, Error> {
+        match identity::find(pid, record, None, Detail::Full).map_err(Error::doubt(pid))? {
+            (_, Some(seen)) => Self::pinned(pid, seen).map_err(Error::doubt(pid)),
+            (reason, None) => Err(Verdict::new(pid, Ok(reason)).into()),
+        }
+    }
+
+    /// The same process, with no descriptor until it is used.
+    pub fn unpinned(&self) -> Self {
+        Self { marker: self.marker, handle: OnceLock::new() }
+    }
+
+    pub fn is_pinned(&self) -> bool {
+        self.handle.get().is_some()
+    }
+
+    pub fn pid(&self) -> Pid {
+        self.marker.pid
+    }
+
+    fn compare(&self, other: Identity) -> Reason {
+        verdict::compare(sys::OS, true, self.marker.identity, other)
+    }
+
+    /// A child that is forked into a new namespace inherits this object, but not what its PID means.
+    fn local_pid(&self) -> io::Result<Pid> {
+        let here = sys::system()?.namespace.zip(self.marker.system.namespace);
+        if here.is_some_and(|(here, there)| here != there) {
+            return Err(io::Error::other("it is in another PID namespace"));
+        }
+        Ok(self.pid())
+    }
+
+    /// `None` if it had ended before its first use.
+    pub fn handle(&self) -> io::Result<Option<&Handle>> {
+        if let Some(handle) = self.handle.get() {
+            return Ok(handle.as_ref());
+        }
+        let detail = if self.marker.identity.unique.is_some() { Detail::Unique } else { Detail::Full };
+        let seen = observe(self.local_pid()?, detail)?.live();
+        let handle = match seen.map(|seen| (self.compare(seen.identity), seen.handle)) {
+            Some((Reason::Match, handle)) => Some(handle),
+            Some((Reason::Reused, _)) | None => None,
+            Some(_) => return Err(io::Error::other("its identity cannot be compared")),
+        };
+        Ok(self.handle.get_or_init(|| handle).as_ref())
+    }
+
+    pub fn has_ended(&self) -> io::Result<bool> {
+        self.handle()?.map_or(Ok(true), Handle::has_ended)
+    }
+
+    /// False if it had ended.
+    pub fn signal(&self, signal: i32) -> io::Result<bool> {
+        self.local_pid()?;
+        self.handle()?.map_or(Ok(false), |handle| handle.signal(signal))
+    }
+
+    pub fn wait_gone(&self, deadline: Deadline, pause: Pause<'_>) -> io::Result<bool> {
+        let ended = self.has_ended()?;
+        let Some(handle) = self.handle()?.filter(|_| !ended && !deadline.has_passed()) else {
+            return Ok(ended);
+        };
+        let poller = Poller::new().ok();
+        let registered = poller.as_ref().and_then(|poller| Some((poller, poller.add(handle, 0)?)));
+        let poller = registered.as_ref().map(|(poller, _)| *poller);
+        let ended = wait::until(deadline, poller, pause, || handle.has_ended());
+        if let Some((poller, registration)) = registered {
+            poller.remove(handle, registration);
+        }
+        ended
+    }
+
+    /// Reads about the PID, and then verifies that it is still this process. `None` if it is not.
+    fn read<T>(&self, read: impl FnOnce(Pid) -> io::Result<T>) -> io::Result<Option<T>> {
+        let value = read(self.local_pid()?);
+        if self.has_ended()? { Ok(None) } else { value.map(Some) }
+    }
+
+    pub fn status(&self) -> io::Result<Option<Status>> {
+        Ok(self.read(sys::status)?.and_then(Sighting::live))
+    }
+
+    pub fn cmdline(&self) -> Result<Vec<OsString>, Error> {
+        let arguments = self.read(sys::cmdline).map_err(Error::system(self.pid()))?;
+        arguments.ok_or_else(|| Error::exited(self.pid()))
+    }
+
+    /// Whoever has the PID now, and its entry unless that is hidden.
+    pub fn relative(pid: Pid) -> io::Result<Option<(Self, Option<Status>)>> {
+        let Some(seen) = observe(pid, Detail::Full)?.live() else { return Ok(None) };
+        let marker = identity::marker_of(pid, seen.identity)?;
+        Ok(Some((Self { marker, handle: OnceLock::new() }, seen.status)))
+    }
+
+    pub fn parent(&self) -> io::Result<Option<Self>> {
+        let mut claimed = self.status()?.and_then(|status| status.parent);
+        // A parent can end meanwhile, which gives this process another.
+        while let Some(pid) = claimed {
+            let found = Self::relative(pid);
+            claimed = self.status()?.and_then(|status| status.parent);
+            if claimed == Some(pid) {
+                let parent = found?.map(|(parent, _)| parent);
+                return Ok(parent.filter(|parent| select::may_descend(&self.marker, &parent.marker)));
+            }
+        }
+        Ok(None)
+    }
+
+    /// `unverified` decides about a child that cannot be identified: its error ends the listing.
+    pub fn children(
+        &self,
+        family: &mut Family,
+        mut unverified: impl FnMut(Pid, io::Error) -> io::Result<()>,
+    ) -> io::Result<Vec<Relative>> {
+        let listed = family.children(self.local_pid()?);
+        // An empty list is right whoever has the PID, and most processes are leaves.
+        if listed.as_ref().is_ok_and(Vec::is_empty) {
+            return Ok(Vec::new());
+        }
+        let children = self.read(|parent| {
+            let mut children = Vec::new();
+            for pid in listed? {
+                let (child, status) = match Self::relative(pid) {
+                    Ok(Some(found)) => found,
+                    Ok(None) => continue,
+                    Err(error) => {
+                        unverified(pid, error)?;
+                        continue;
+                    }
+                };
+                // The PID may have passed to a stranger since it was listed.
+                let ours = match status {
+                    Some(status) => status.parent == Some(parent),
+                    None => Family::default().children(parent)?.contains(&pid),
+                };
+                if ours && select::may_descend(&child.marker, &self.marker) {
+                    children.push((child, status.and_then(|status| status.group)));
+                }
+            }
+            Ok(children)
+        })?;
+        Ok(children.unwrap_or_default())
+    }
+
+    /// Parents come before their children.
+    pub fn descendants(&self, recursive: bool) -> io::Result<Vec<Self>> {
+        let mut family = Family::default();
+        let mut list = |parent: &Self| {
+            let children = parent.children(&mut family, |_, error| Err(error))?;
+            io::Result::Ok(children.into_iter().map(|(child, _)| child).collect::<Vec<_>>())
+        };
+        let mut found = list(self)?;
+        let mut seen: BTreeSet<_> = found.iter().map(Self::pid).collect();
+        let mut next = 0;
+        while recursive && let Some(parent) = found.get(next) {
+            let children = list(&parent.unpinned())?;
+            // An orphan that a subreaper in the tree adopts meanwhile is met twice.
+            found.extend(children.into_iter().filter(|child| seen.insert(child.pid())));
+            next += 1;
+        }
+        Ok(found)
+    }
+}
+
+impl PartialEq for Process {
+    fn eq(&self, other: &Self) -> bool {
+        self.pid() == other.pid() && self.compare(other.marker.identity) == Reason::Match
+    }
+}

@@ -1,0 +1,117 @@
+//! Values as they come from a record on disk, an argument or the environment.
+
+use std::borrow::Cow;
+
+use crate::marker::Marker;
+use crate::number;
+use crate::pid::Pid;
+
+/// Longer text is refused unread.
+pub const LONGEST_TEXT: usize = 4096;
+
+/// Every number that means something here is exact as an `f64`.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Value<'a> {
+    Missing,
+    Number(f64),
+    Text(Cow<'a, str>),
+    /// Of a type that holds neither a PID nor a marker.
+    Other,
+}
+
+/// What a record says about a process, besides its PID.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Record {
+    Nothing,
+    Marker(Marker),
+    Number(f64),
+    Bad,
+}
+
+impl<'a> From<&'a str> for Value<'a> {
+    fn from(text: &'a str) -> Self {
+        Self::Text(text.into())
+    }
+}
+
+impl Value<'_> {
+    /// Without the white space around it, or the byte order mark that Windows tools write.
+    fn text(&self) -> Option<&str> {
+        match self {
+            Self::Text(text) if text.len() <= LONGEST_TEXT => {
+                Some(text.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}'))
+            }
+            _ => None,
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        *self == Self::Missing || self.text() == Some("")
+    }
+
+    pub fn number(&self) -> Option<f64> {
+        match self {
+            Self::Number(number) => Some(*number),
+            _ => self.text()?.parse().ok(),
+        }
+    }
+
+    pub fn pid(&self) -> Option<Pid> {
+        Pid::new(self.number().filter(|number| number.fract() == 0.0)? as i64)
+    }
+
+    pub fn marker(&self) -> Option<Marker> {
+        self.text()?.parse().ok()
+    }
+
+    pub fn record(&self) -> Record {
+        if let Some(marker) = self.marker() {
+            return Record::Marker(marker);
+        }
+        match self.number() {
+            Some(0.0) => Record::Nothing,
+            Some(number) if number::may_be_a_start(number) => Record::Number(number),
+            _ if self.is_empty() => Record::Nothing,
+            _ => Record::Bad,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::marker::tests::sample;
+
+    #[test]
+    fn pids() {
+        for text in ["7", " 7\r\n", "7.0", "+7", "007", "\u{feff}7\u{a0}"] {
+            assert_eq!(Value::from(text).pid(), Pid::new(7), "{text:?}");
+        }
+        for text in ["", "0", "-1", "7.5", "7 8", "0x7", "nan", "inf", "2147483648", "4294967301"] {
+            assert_eq!(Value::from(text).pid(), None, "{text:?}");
+        }
+        assert_eq!(Value::Number(7.0).pid(), Pid::new(7));
+        assert_eq!(Value::Missing.pid().or(Value::Other.pid()), None);
+    }
+
+    #[test]
+    fn records() {
+        let padded = |width: usize| Value::Text(format!("{:width$}", sample().to_string()).into());
+        for (value, record) in [
+            (Value::Missing, Record::Nothing),
+            (" \n".into(), Record::Nothing),
+            ("0.0".into(), Record::Nothing),
+            (Value::Number(-0.0), Record::Nothing),
+            (" 5000 ".into(), Record::Number(5000.0)),
+            (Value::Number(1783705305.82), Record::Number(1783705305.82)),
+            (padded(4096), Record::Marker(sample())),
+            (padded(4097), Record::Bad),
+            (Value::Number(-5.0), Record::Bad),
+            ("nan".into(), Record::Bad),
+            ("null".into(), Record::Bad),
+            (Value::Other, Record::Bad),
+        ] {
+            assert_eq!(value.record(), record, "{value:?}");
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! Listing a process's children.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use super::proc::{self, io_error, optional};
+use super::table::hidden;
+use crate::pid::Pid;
+use crate::sys::PerProcess;
+
+#[derive(Default)]
+pub struct Family {
+    /// Every process's children, from one scan of `/proc`, where the quick way fails.
+    scan: Option<BTreeMap<i32, Vec<Pid>>>,
+}
+
+pub fn has_children_files() -> bool {
+    static FOUND: PerProcess<bool> = PerProcess::new();
+    let pid = Pid::current();
+    *FOUND.get_or(|| Path::new(&format!("/proc/{pid}/task/{pid}/children")).exists())
+}
+
+pub fn adopt_orphans() -> bool {
+    rustix::process::set_child_subreaper(Some(rustix::process::getpid())).is_ok()
+}
+
+/// Each thread lists the children that it started. `None` if a list is missing.
+fn listed(pid: Pid) -> io::Result<Option<BTreeSet<Pid>>> {
+    // The folder has a link for each thread, and that count is cheaper than its entries.
+    let links = std::fs::metadata(format!("/proc/{pid}/task")).map_err(hidden)?.nlink();
+    let threads = if links == 3 { vec![pid] } else { proc::threads(pid).map_err(hidden)? };
+    let mut children = BTreeSet::new();
+    for thread in threads {
+        let Some(list) = optional(proc::read(pid, thread, "children"))? else { return Ok(None) };
+        children
+            .extend(String::from_utf8_lossy(&list).split_whitespace().flat_map(proc::parse_pid));
+    }
+    Ok(Some(children))
+}
+
+fn scan() -> io::Result<BTreeMap<i32, Vec<Pid>>> {
+    proc::verify()?;
+    let mut children = BTreeMap::<_, Vec<_>>::new();
+    for process in procfs::process::all_processes().map_err(io_error)? {
+        if let Some(stat) = optional(process.and_then(|process| process.stat()).map_err(io_error))?
+        {
+            children.entry(stat.ppid).or_default().extend(Pid::new(stat.pid));
+        }
+    }
+    Ok(children)
+}
+
+impl Family {
+    pub fn children(&mut self, pid: Pid) -> io::Result<Vec<Pid>> {
+        // The kernel skips an entry only when one that it has just listed is reaped. So a list is
+        // whole if all that it names are still there afterwards.
+        let mut earlier: Option<BTreeSet<Pid>> = None;
+        for _ in 0..if has_children_files() { 4 } else { 0 } {
+            let later = listed(pid)?;
+            if let Some(later) = &later
+                && earlier.map_or(later.is_empty(), |earlier| earlier.is_subset(later))
+            {
+                return Ok(later.iter().copied().collect());
+            }
+            earlier = later;
+        }
+        let scan = match &mut self.scan {
+            Some(scan) => scan,
+            unread => unread.insert(scan()?),
+        };
+        Ok(scan.get(&pid.get()).cloned().unwrap_or_default())
+    }
+
+    /// None: the supervisor adopts every orphan.
+    pub fn strays(_group: Pid) -> io::Result<Vec<Pid>> {
+        Ok(Vec::new())
+    }
+}

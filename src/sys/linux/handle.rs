@@ -1,0 +1,84 @@
+//! One process for good: by pidfd, or where that is refused, by its PID and start.
+#![allow(unsafe_code)]
+
+use std::io;
+use std::os::fd::AsFd;
+
+use nix::errno::Errno;
+
+use super::pidfd::{self, Pidfd};
+use super::{proc, status};
+use crate::facts::{Sighting, Status};
+use crate::pid::Pid;
+
+pub struct Handle {
+    pid: Pid,
+    anchor: Anchor,
+}
+
+enum Anchor {
+    Pidfd(Pidfd),
+    Start(u64),
+}
+
+fn start(status: Status) -> io::Result<u64> {
+    status.start.ok_or_else(|| io::Error::other("it has neither a pidfd nor a readable start"))
+}
+
+impl Handle {
+    pub fn open(pid: Pid) -> io::Result<Sighting<Self>> {
+        let anchor = match Pidfd::open(pid) {
+            Ok(pidfd) => Anchor::Pidfd(pidfd),
+            Err(error) if error.raw_os_error() == Some(libc::ESRCH) => return Ok(Sighting::Absent),
+            Err(error) if proc::is_shortage(&error) => return Err(error),
+            // A thread's id, an old kernel and a filter cannot be told apart by the error.
+            Err(_) => match status(pid)? {
+                Sighting::Absent => return Ok(Sighting::Absent),
+                Sighting::Thread => return Ok(Sighting::Thread),
+                Sighting::Live(status) => Anchor::Start(start(status)?),
+            },
+        };
+        Ok(Sighting::Live(Self { pid, anchor }))
+    }
+
+    pub(super) fn pidfd(&self) -> Option<&Pidfd> {
+        match &self.anchor {
+            Anchor::Pidfd(pidfd) => Some(pidfd),
+            Anchor::Start(_) => None,
+        }
+    }
+
+    pub fn unique(&self) -> io::Result<Option<u64>> {
+        self.pidfd().map_or(Ok(None), Pidfd::unique)
+    }
+
+    pub fn has_ended(&self) -> io::Result<bool> {
+        match &self.anchor {
+            Anchor::Pidfd(pidfd) => pidfd.has_ended(),
+            Anchor::Start(ours) => {
+                Ok(status(self.pid)?.live().map(start).transpose()? != Some(*ours))
+            }
+        }
+    }
+
+    pub fn signal(&self, signal: i32) -> io::Result<bool> {
+        // The folder stays that of the process that had the PID when it was opened: so open first.
+        let folder = match self.anchor {
+            Anchor::Pidfd(_) => None,
+            Anchor::Start(_) => proc::optional(proc::open(&format!("/proc/{}", self.pid)))?,
+        };
+        if self.has_ended()? {
+            return Ok(false);
+        }
+        let target = self.pidfd().map(AsFd::as_fd).or(folder.as_ref().map(AsFd::as_fd));
+        let sent =
+            target.and_then(|target| pidfd::send_signal(target, signal)).unwrap_or_else(|| {
+                // SAFETY: no memory is passed. nix takes no real-time signals.
+                Errno::result(unsafe { libc::kill(self.pid.get(), signal) }).map(drop)
+            });
+        match sent {
+            Err(Errno::ESRCH) => Ok(false),
+            sent => Ok(sent.map(|()| true)?),
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! A descriptor that means one process for good.
+#![allow(unsafe_code)]
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::path::Path;
+
+use nix::errno::Errno;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{PidfdFlags, pidfd_open};
+
+use crate::pid::Pid;
+use crate::sys::PerProcess;
+
+const PIDFS_MAGIC: u32 = 0x5049_4446;
+const GET_PID_NAMESPACE: u32 = 0xFF05;
+
+/// Before version 12, Android kills a process that makes a system call unknown to its C library.
+/// A glibc program under proot is subject to that too, so this is no matter of the build's target.
+pub fn on_android() -> bool {
+    static FOUND: PerProcess<bool> = PerProcess::new();
+    cfg!(target_os = "android") || *FOUND.get_or(|| Path::new("/system/bin/app_process").exists())
+}
+
+/// `pidfd_send_signal`, through a pidfd or an open `/proc/PID`. `None` if the call is not allowed.
+pub fn send_signal(target: BorrowedFd<'_>, signal: i32) -> Option<nix::Result<()>> {
+    let send = |fd: i32| {
+        // SAFETY: the only pointer is null. rustix takes neither signal 0 nor real-time signals.
+        Errno::result(unsafe { libc::syscall(libc::SYS_pidfd_send_signal, fd, signal, 0usize, 0) })
+    };
+    if on_android() {
+        return None;
+    }
+    let sent = send(target.as_raw_fd()).map(drop);
+    // A filter's EPERM looks like the kernel's, but a filter gives it for a bad descriptor too.
+    (sent.is_ok() || send(-1) == Err(Errno::EBADF)).then_some(sent)
+}
+
+pub struct Pidfd(OwnedFd);
+
+impl Pidfd {
+    pub fn open(pid: Pid) -> io::Result<Self> {
+        match rustix::process::Pid::from_raw(pid.get()) {
+            Some(pid) if !on_android() => Ok(Self(pidfd_open(pid, PidfdFlags::empty())?)),
+            _ => Err(io::ErrorKind::Unsupported.into()),
+        }
+    }
+
+    /// Before pidfs, all pidfds share one inode. On a 32-bit kernel its numbers wrap.
+    pub fn unique(&self) -> io::Result<Option<u64>> {
+        static ON_PIDFS: PerProcess<bool> = PerProcess::new();
+        let on_pidfs = || rustix::fs::fstatfs(self).is_ok_and(|fs| fs.f_type as u32 == PIDFS_MAGIC);
+        if cfg!(target_pointer_width = "64") && *ON_PIDFS.get_or(on_pidfs) {
+            return Ok(Some(rustix::fs::fstat(self)?.st_ino));
+        }
+        Ok(None)
+    }
+
+    pub fn has_ended(&self) -> io::Result<bool> {
+        // While a thread execs, the main thread that it replaces looks dead for an instant.
+        Ok(self.is_readable()? && self.is_readable()?)
+    }
+
+    fn is_readable(&self) -> io::Result<bool> {
+        let mut asked = [PollFd::new(self, PollFlags::IN)];
+        rustix::io::retry_on_intr(|| poll(&mut asked, Some(&Timespec::default())))?;
+        if asked[0].revents().contains(PollFlags::NVAL) {
+            return Err(Errno::EBADF.into());
+        }
+        Ok(asked[0].revents().contains(PollFlags::IN))
+    }
+
+    /// The inode of its PID namespace, without `/proc`. Since Linux 6.11.
+    pub fn namespace(&self) -> io::Result<u64> {
+        // SAFETY: the request takes no memory, and returns a new descriptor that we then own.
+        let namespace = unsafe {
+            let fd = libc::ioctl(self.0.as_raw_fd(), GET_PID_NAMESPACE as _, 0usize);
+            OwnedFd::from_raw_fd(Errno::result(fd)?)
+        };
+        Ok(rustix::fs::fstat(namespace)?.st_ino)
+    }
+}
+
+impl AsFd for Pidfd {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}

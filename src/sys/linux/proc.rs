@@ -1,0 +1,81 @@
+//! Reading `/proc` only where it describes our own PID namespace.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use procfs::ProcError;
+use rustix::fs::{Dir, Mode, OFlags};
+
+use crate::linux_stat::{self, Stat};
+use crate::pid::Pid;
+use crate::sys::PerProcess;
+
+/// Whether it is a shortage that may pass, and so says nothing about what the system has.
+pub fn is_shortage(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM))
+}
+
+/// `None` for what the system does not have or show.
+pub fn optional<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    result.map(Some).or_else(|error| if is_shortage(&error) { Err(error) } else { Ok(None) })
+}
+
+pub fn io_error(error: ProcError) -> io::Error {
+    match error {
+        ProcError::Io(error, _) => error,
+        other => io::Error::other(other),
+    }
+}
+
+/// Fails if `/proc` is missing, or mounted from another PID namespace.
+pub fn verify() -> io::Result<()> {
+    // Not procfs's `status`, which fails on a name that is not UTF-8.
+    let status = optional(fs::read("/proc/self/status"))?.unwrap_or_default();
+    let status = String::from_utf8_lossy(&status);
+    // NSpid has one number for each namespace from that of /proc down to ours.
+    let field = |name| status.lines().find_map(|line| line.strip_prefix(name));
+    let shown = field("NSpid:").or_else(|| field("Pid:"));
+    if shown.and_then(|shown| shown.trim().parse().ok()) == Some(Pid::current().get()) {
+        return Ok(());
+    }
+    Err(io::Error::other("/proc is not mounted, or is that of another PID namespace"))
+}
+
+/// Opens a path under `/proc/PID`. Each mount has a device of its own, which is verified once.
+pub fn open(path: &str) -> io::Result<File> {
+    static VERIFIED: PerProcess<AtomicU64> = PerProcess::new();
+    let file = rustix::fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
+    let device = rustix::fs::fstat(&file)?.st_dev;
+    if VERIFIED.get().load(Ordering::Relaxed) != device {
+        verify()?;
+        VERIFIED.get().store(device, Ordering::Relaxed);
+    }
+    Ok(file.into())
+}
+
+/// Reads a file of one of a process's threads.
+pub fn read(pid: Pid, thread: Pid, name: &str) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(4096);
+    // Through `take`, since `File` would first ask for a size that `/proc` does not know.
+    open(&format!("/proc/{pid}/task/{thread}/{name}"))?.take(u64::MAX).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+pub fn stat(pid: Pid, thread: Pid) -> io::Result<Stat> {
+    let mut line = [0; 1536];
+    let length = open(&format!("/proc/{pid}/task/{thread}/stat"))?.read(&mut line)?;
+    linux_stat::parse(&line[..length]).ok_or_else(|| io::Error::other("its stat file is malformed"))
+}
+
+pub fn threads(pid: Pid) -> io::Result<Vec<Pid>> {
+    let mut threads = Vec::new();
+    for entry in Dir::new(open(&format!("/proc/{pid}/task"))?)? {
+        threads.extend(entry?.file_name().to_str().ok().and_then(parse_pid));
+    }
+    Ok(threads)
+}
+
+pub fn parse_pid(text: &str) -> Option<Pid> {
+    Pid::new(text.parse::<i32>().ok()?)
+}

@@ -1,0 +1,106 @@
+//! What the process table says about one PID.
+#![allow(unsafe_code)]
+
+use std::ffi::{OsStr, OsString};
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::thread;
+use std::time::Duration;
+
+use nix::errno::Errno;
+
+use super::pidfd::Pidfd;
+use super::{clock, proc};
+use crate::facts::{Activity, Sighting, Status};
+use crate::pid::Pid;
+
+/// Asks the kernel, without `/proc`, what has the PID. A zombie counts as live here.
+fn probe(pid: Pid) -> Sighting<()> {
+    // SAFETY: no memory is passed, and signal 0 is not sent. nix and rustix have no `tgkill`.
+    let as_process = unsafe { libc::syscall(libc::SYS_tgkill, pid.get(), pid.get(), 0) };
+    let as_process = Errno::result(as_process);
+    match nix::sys::signal::kill(nix::unistd::Pid::from_raw(pid.get()), None) {
+        Err(Errno::ESRCH) => Sighting::Absent,
+        _ if as_process == Err(Errno::ESRCH) => Sighting::Thread,
+        _ => Sighting::Live(()),
+    }
+}
+
+/// Why `/proc` failed on a process that exists. ENOENT and ESRCH would read as "gone".
+pub fn hidden(error: io::Error) -> io::Error {
+    match error.raw_os_error() {
+        Some(libc::ENOENT | libc::ESRCH) => proc::verify().err().unwrap_or_else(|| {
+            io::Error::new(io::ErrorKind::PermissionDenied, "/proc does not show the process")
+        }),
+        _ => error,
+    }
+}
+
+pub fn status(pid: Pid) -> io::Result<Sighting<Status>> {
+    let mut read = proc::stat(pid, pid);
+    if !read.as_ref().is_ok_and(|stat| !stat.has_ended() && !stat.is_thread()) {
+        match probe(pid) {
+            Sighting::Absent => return Ok(Sighting::Absent),
+            Sighting::Thread => return Ok(Sighting::Thread),
+            // While a thread execs, the main thread that it replaces looks dead for an instant.
+            Sighting::Live(()) => read = proc::stat(pid, pid),
+        }
+    }
+    match read {
+        Ok(stat) if stat.has_ended() && !stat.is_thread() => Ok(Sighting::Absent),
+        Ok(stat) => Ok(Sighting::Live(Status {
+            start: clock::start_of(stat.ticks)?,
+            parent: Pid::new(stat.parent),
+            group: Pid::new(stat.group),
+        })),
+        Err(_) if has_ended_unseen(pid) => Ok(Sighting::Absent),
+        Err(error) => Err(hidden(error)),
+    }
+}
+
+/// A pidfd tells a zombie even where `/proc` hides it.
+fn has_ended_unseen(pid: Pid) -> bool {
+    let pidfd = Pidfd::open(pid);
+    pidfd.is_ok_and(|pidfd| pidfd.has_ended().unwrap_or(false)) || probe(pid) == Sighting::Absent
+}
+
+pub fn activity(pid: Pid) -> io::Result<Activity> {
+    let main = proc::optional(proc::stat(pid, pid))?;
+    let mut states = Vec::from_iter(main.map(|stat| stat.state));
+    // One thread can still be inside `fork` when the main one has stopped.
+    if main.is_some_and(|stat| stat.threads > 1) {
+        for thread in proc::optional(proc::threads(pid))?.unwrap_or_default() {
+            states.extend(proc::optional(proc::stat(pid, thread))?.map(|stat| stat.state));
+        }
+    }
+    let activities = states.into_iter().map(|state| match state {
+        b'R' | b'S' => Activity::Running,
+        b'D' | b'I' => Activity::Blocked,
+        _ => Activity::Stopped,
+    });
+    Ok(activities.max().unwrap_or(Activity::Stopped))
+}
+
+/// `None` if the parent is outside our PID namespace.
+pub fn parent_pid() -> io::Result<Option<Pid>> {
+    Ok(Pid::new(std::os::unix::process::parent_id()))
+}
+
+/// Not procfs's `cmdline`, which drops empty arguments and fails on invalid UTF-8.
+pub fn cmdline(pid: Pid) -> io::Result<Vec<OsString>> {
+    // The file is empty for a kernel thread, but also in the middle of an exec or an exit, and for
+    // a main thread that has ended before the others.
+    for patience in [0, 1, 2, 4, 8, 16, 32] {
+        thread::sleep(Duration::from_millis(patience));
+        let threads = if patience == 0 { vec![pid] } else { proc::threads(pid).map_err(hidden)? };
+        for thread in threads {
+            let bytes = proc::optional(proc::read(pid, thread, "cmdline"))?.unwrap_or_default();
+            if !bytes.is_empty() {
+                let arguments =
+                    bytes.strip_suffix(b"\0").unwrap_or(&bytes).split(|byte| *byte == 0);
+                return Ok(arguments.map(|argument| OsStr::from_bytes(argument).into()).collect());
+            }
+        }
+    }
+    proc::read(pid, pid, "cmdline").map(|_| Vec::new()).map_err(hidden)
+}

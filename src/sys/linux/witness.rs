@@ -1,0 +1,126 @@
+//! A lock that lasts exactly as long as this process's program.
+//!
+//! The lock belongs to an open file description that only a memory mapping keeps alive. No
+//! descriptor is left to be closed or inherited, a fork skips the mapping, and exec or exit ends it.
+#![allow(unsafe_code)]
+
+use std::fs::File;
+use std::io;
+use std::num::NonZeroUsize;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::sync::Mutex;
+
+use nix::fcntl::{FcntlArg, fcntl};
+use nix::sys::mman::{MapFlags, MmapAdvise, ProtFlags, madvise, mmap, munmap};
+use rustix::fs::{AtFlags, Mode, OFlags, StatxFlags};
+use rustix::rand::{GetRandomFlags, getrandom};
+
+use super::pidfd::on_android;
+use crate::facts::{Testimony, Witness, digest};
+use crate::sys::PerProcess;
+use crate::sys::posix::without_forks;
+use crate::wait::lock;
+
+/// File systems that only one kernel has at a time: ext, xfs, btrfs, tmpfs, f2fs, zfs, bcachefs.
+const LOCAL: [u32; 7] =
+    [0xEF53, 0x5846_5342, 0x9123_683E, 0x0102_1994, 0xF2F5_2010, 0x2FC1_2FC1, 0xCA45_1A4E];
+
+struct WitnessFile {
+    file: File,
+    id: u64,
+    local: bool,
+}
+
+impl WitnessFile {
+    /// Reading is all that a shared lock needs, so users who cannot write the file can share it.
+    fn open(path: &Path, create: OFlags) -> io::Result<Self> {
+        let flags = create | OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+        let file = File::from(rustix::fs::open(path, flags, Mode::from_raw_mode(0o666))?);
+        let metadata = file.metadata()?;
+        if !metadata.is_file() {
+            return Err(io::Error::other("the witness is not a regular file"));
+        }
+        let local = LOCAL.contains(&(rustix::fs::fstatfs(&file)?.f_type as u32));
+        // A device number can change at a reboot; the id of a local file system does not.
+        let volume = match rustix::fs::fstatvfs(&file)?.f_fsid {
+            id if local && id != 0 => id,
+            _ => metadata.dev(),
+        };
+        // The time of its birth tells a file from a later one with the same inode.
+        let statx = || rustix::fs::statx(&file, "", AtFlags::EMPTY_PATH, StatxFlags::BTIME).ok();
+        let born = (!on_android()).then(statx).flatten().map(|statx| statx.stx_btime);
+        let (seconds, nanos) = born.map_or((0, 0), |born| (born.tv_sec, born.tv_nsec));
+        let parts = [volume, metadata.ino(), seconds as u64, nanos.into()];
+        Ok(Self { file, id: digest(parts.map(u64::to_le_bytes).as_flattened()), local })
+    }
+}
+
+fn byte(kind: libc::c_int, offset: u64) -> io::Result<libc::flock> {
+    // SAFETY: all zeros is a valid `flock`, whose padding differs between targets.
+    let mut range: libc::flock = unsafe { std::mem::zeroed() };
+    range.l_type = kind as _;
+    range.l_start = offset.try_into().map_err(io::Error::other)?;
+    range.l_len = 1;
+    Ok(range)
+}
+
+/// Takes the lock, and leaves it to a mapping.
+fn lock_for_life(file: File, offset: u64) -> io::Result<()> {
+    fcntl(&file, FcntlArg::F_OFD_SETLK(&byte(libc::F_RDLCK, offset)?))?;
+    // SAFETY: the mapping is new, and can be neither read nor written.
+    unsafe {
+        let page =
+            mmap(None, NonZeroUsize::MIN, ProtFlags::PROT_NONE, MapFlags::MAP_PRIVATE, &file, 0)?;
+        madvise(page, 1, MmapAdvise::MADV_DONTFORK)
+            .or_else(|error| munmap(page, 1).and(Err(error)))?;
+    }
+    Ok(())
+}
+
+pub fn hold_witness(path: &Path) -> io::Result<Option<Witness>> {
+    /// Each file that was tried, and whether its lock held.
+    static TRIED: PerProcess<Mutex<Vec<(Witness, bool)>>> = PerProcess::new();
+    let mut tried = lock(TRIED.get());
+    without_forks(|| {
+        let WitnessFile { file, id, local } = WitnessFile::open(path, OFlags::CREATE)?;
+        if let Some((witness, held)) = tried.iter().find(|(witness, _)| witness.file == id) {
+            return Ok(held.then_some(*witness));
+        }
+        let mut random = [0; 8];
+        getrandom(&mut random, GetRandomFlags::empty())?;
+        let witness = Witness { file: id, offset: u64::from_ne_bytes(random) >> 2, local };
+        if lock_for_life(file, witness.offset).is_err() {
+            return Ok(None);
+        }
+        // On overlayfs the mapping keeps another description than the one that has the lock.
+        let held = ask_witness(path, &witness)? == Testimony::Held;
+        tried.push((witness, held));
+        Ok(held.then_some(witness))
+    })
+}
+
+pub fn ask_witness(path: &Path, witness: &Witness) -> io::Result<Testimony> {
+    use io::ErrorKind::{NotADirectory, NotFound};
+    let found = match WitnessFile::open(path, OFlags::empty()) {
+        Err(error) if matches!(error.kind(), NotFound | NotADirectory) => {
+            return Ok(Testimony::Silent);
+        }
+        found => found?,
+    };
+    let asked = byte(libc::F_WRLCK, witness.offset)?;
+    let mut holder = asked;
+    Ok(match fcntl(&found.file, FcntlArg::F_OFD_GETLK(&mut holder)) {
+        Ok(_) if holder.l_type == libc::F_UNLCK as libc::c_short && found.id == witness.file => {
+            Testimony::Free { local: found.local }
+        }
+        // Someone's lock on the whole file says nothing about ours.
+        Ok(_)
+            if holder.l_type == libc::F_RDLCK as libc::c_short
+                && (holder.l_start, holder.l_len) == (asked.l_start, 1) =>
+        {
+            Testimony::Held
+        }
+        _ => Testimony::Silent,
+    })
+}

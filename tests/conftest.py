@@ -9,6 +9,8 @@ import pytest
 from support import isolation
 from support.actors import Actor
 
+pytest_plugins = ["hermes_procid.testing"]
+
 # For each mark: whether its tests run here, and what it means.
 MARKS = {
     "linux": (sys.platform == "linux", "tests a mechanism of Linux"),

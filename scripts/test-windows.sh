@@ -4,7 +4,9 @@
 source "$(dirname "$0")/rig.sh"
 
 PYTHON=$DOWNLOADS/windows-python-3.11
-WHEELS=$ROOT/.cache/windows-wheels
+# tests/test_install.py reads this variable too.
+export WHEELS=.cache/windows/wheel
+TOOLS=.cache/windows/tools
 # Not in the checkout: a prefix has a link to /, which cargo would follow.
 export WINEPREFIX=$DOWNLOADS/wine-prefix
 VENV=$WINEPREFIX/drive_c/venv
@@ -13,7 +15,7 @@ wine=scripts/wine/run.sh
 fetch_python() {
     conda_create --platform win-64 python=3.11 "$1"
     # micromamba unpacks pip here, as on Linux, and Wine would take the folder for Lib.
-    rm -r "$1/lib"
+    rm -r "${1:?}/lib"
 }
 
 make_prefix() {
@@ -31,13 +33,13 @@ provide "$WINEPREFIX" make_prefix
 exec 8<"$WINEPREFIX"
 flock 8
 
-rm -rf "$WHEELS"
+rm -rf "$WHEELS" "$TOOLS"
 build_wheel x86_64-pc-windows-gnu "$WHEELS"
 # Wine has no network. pip reads a dependency's conditions as Linux, so it would miss colorama.
-.cache/cross-tools/bin/python -m pip download --quiet --dest "$WHEELS" --group test colorama \
+.cache/cross-tools/bin/python -m pip download --quiet --dest "$TOOLS" --group test colorama \
     --platform win_amd64 --python-version 3.11 --only-binary :all:
 # The variables are this system's: pip's would send the Windows pip to its paths.
 $wine "$VENV/Scripts/python.exe" -m pip --isolated install --quiet --no-index --no-deps \
-    --force-reinstall --no-warn-script-location "$WHEELS"/*.whl
+    --force-reinstall --no-warn-script-location "$WHEELS"/*.whl "$TOOLS"/*.whl
 
 WINEPATH='C:\venv\Scripts' $wine "$VENV/Scripts/python.exe" -m pytest -n 3 -p no:cacheprovider "$@"

@@ -4,7 +4,7 @@
 use std::io::{Error, Result};
 use std::os::windows::io::{AsRawHandle, OwnedHandle};
 use std::ptr::{null, null_mut};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use windows_sys::Win32::Foundation::HANDLE;
 use windows_sys::Win32::System::JobObjects::{
@@ -64,8 +64,9 @@ impl Job {
     }
 
     /// Ends the other members and waits for them, which neither our exit nor `TerminateJobObject`
-    /// does. What is left at the deadline, or refuses a handle, ends with us.
-    pub fn clear(&self, deadline: Instant) {
+    /// does. What outlasts our patience, or refuses a handle, ends with us.
+    pub fn clear(&self, patience: Duration) {
+        let deadline = Instant::now() + patience;
         while Instant::now() < deadline {
             let ending: Vec<_> = self.others().filter_map(|pid| self.end(pid)).collect();
             if ending.is_empty() {

@@ -45,6 +45,8 @@ pub use posix::{exit_now, fork_count, with_signals_blocked};
 #[cfg_attr(windows, path = "windows/mod.rs")]
 mod native;
 pub use native::*;
+#[cfg(any(target_os = "macos", windows))]
+mod plain;
 
 pub const OS: crate::facts::Os = if cfg!(windows) {
     crate::facts::Os::Windows

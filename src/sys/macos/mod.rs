@@ -2,16 +2,15 @@
 
 mod handle;
 mod kernel;
-mod plain;
 mod poller;
 mod table;
 
 use std::io::{ErrorKind, Result};
 
+pub use super::plain::*;
 pub use handle::Handle;
-pub use plain::*;
 pub use poller::{Poller, Registration};
-use table::live_processes;
+pub(super) use table::live_processes;
 pub use table::{activity, cmdline, status};
 
 use super::PerProcess;

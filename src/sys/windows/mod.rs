@@ -4,8 +4,6 @@ mod cmdline;
 mod console;
 mod handle;
 mod job;
-#[path = "../macos/plain.rs"]
-mod plain;
 mod poller;
 mod raw;
 mod snapshot;
@@ -13,14 +11,14 @@ mod snapshot;
 use std::io::Result;
 use std::time::Duration;
 
+pub use super::plain::*;
 pub use cmdline::cmdline;
 pub use console::on_console_signal;
 pub use handle::{CONT, Handle, KILL, STOP, TERM, status};
 pub use job::Job;
-pub use plain::*;
 pub use poller::{Poller, Registration};
 pub use raw::exit_now;
-use snapshot::live_processes;
+pub(super) use snapshot::live_processes;
 
 use super::PerProcess;
 use crate::facts::{Activity, Feature, INITIAL_NAMESPACE, Os, Sighting, System, digest};

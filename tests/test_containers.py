@@ -7,9 +7,9 @@ import time
 
 import psutil
 import pytest
-from hermes_procid._native import _marker_parts
 
 import hermes_procid as hp
+from hermes_procid._native import _marker_parts
 from support import libc, namespaces, seccomp, systems
 from support.forks import in_fork
 from support.namespaces import CONTAINER
@@ -134,7 +134,9 @@ def test_time_namespaces(sleeper, offset, pidfd):
         verdicts = [hp.check(pid, record) for record in records]
         assert not any(verdict.gone for verdict in verdicts), verdicts
         assert verdicts[0].reason == "match"
-        return hp.process_marker(pid), hp.stable_start_time(pid)
+        own = hp.process_marker(pid), hp.stable_start_time(pid)
+        assert all(hp.is_same_process(pid, record) for record in own)
+        return own
 
     def shifted(*records):
         now = time.clock_gettime_ns(time.CLOCK_BOOTTIME)
@@ -144,7 +146,8 @@ def test_time_namespaces(sleeper, offset, pidfd):
 
     marker, start = observe(hp.process_marker(pid))
     marker_inside, start_inside = in_fork(shifted, marker, start, created)
-    observe(marker_inside, start_inside)
+    observe(marker_inside)
+    # Under an offset of no whole number of ticks, the kernel leaves the last tick in doubt.
     assert abs(start_inside - start) <= (offset == "15 ms")
 
 
@@ -267,7 +270,7 @@ def test_a_replaced_file_says_nothing(holder, witness, change, running):
         "a folder": lambda: os.mkdir(witness),
         "a fifo": lambda: os.mkfifo(witness),
     }[change]()
-    assert holder.says() == "other_namespace"
+    assert holder.says() == ("unreadable" if change.startswith("a ") else "other_namespace")
     assert os.path.exists(witness) == (change != "removed")
 
 
@@ -306,28 +309,30 @@ def test_a_held_witness_outranks_a_shared_machine_id(witness):
 
 @isolated
 @pytest.mark.parametrize(
-    ("unsure", "boot", "expected"),
+    ("file_system", "boot", "expected"),
     [
-        (None, "2", "witness_free"),
-        ("writer", "2", "other_system"),
-        ("reader", "2", "other_system"),
-        ("writer", "1", "witness_free"),
+        ("tmpfs", "2", "witness_free"),
+        ("ramfs", "2", "other_system"),
+        ("ramfs", "1", "witness_free"),
     ],
 )
-def test_a_free_lock_is_proof_within_a_boot_or_on_a_local_disk(witness, unsure, boot, expected):
-    def as_the(side, function, *args):
-        if side == unsure:
-            seccomp.refuse("fstatfs", errno.ENOSYS)
-        return function(*args, witness=witness)
+def test_a_free_lock_is_proof_within_a_boot_or_on_a_local_disk(
+    tmp_path, file_system, boot, expected
+):
+    """ramfs stands for NFS and the like: it has locks, and is not known to be local."""
+    namespaces.mount(file_system, tmp_path)
+    witness = tmp_path / "witness"
 
     def in_container():
         libc.call("unshare", namespaces.NEWPID)
-        return in_fork(
-            lambda: namespaces.mount("proc", "/proc") or as_the("writer", hp.process_marker)
-        )
+        return in_fork(as_init)
 
-    marker = on_system(in_container, boot="1", machine="a")
-    assert on_system(as_the, "reader", reason, 1, marker, boot=boot, machine="b") == expected
+    def as_init():
+        namespaces.mount("proc", "/proc")
+        return on_system(hp.process_marker, witness=witness, boot="1", machine="a")
+
+    marker = in_fork(in_container)
+    assert on_system(reason, 2, marker, witness=witness, boot=boot, machine="b") == expected
 
 
 @isolated

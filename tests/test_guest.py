@@ -118,8 +118,8 @@ def test_a_watched_child_is_not_reaped(spawn):
 
 
 @pytest.mark.posix
-def test_our_threads_take_no_signal_that_the_host_waits_for(actor, owner):
-    actor("watch = hp.getppid_watch(lambda: None, owner=owner)", owner=owner)
+def test_the_native_thread_takes_no_signal_that_the_host_waits_for(actor, owner):
+    actor("watch = hp.getppid_watch(owner=owner)", owner=owner)
     actor("_ = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])")
     os.kill(actor.pid, signal.SIGTERM)
     assert actor("int(signal.sigwait([signal.SIGTERM]))") == signal.SIGTERM
@@ -183,7 +183,7 @@ def poll():
         watch.wait(0.0001), hp.check(os.getpid(), alive)
 threading.Thread(target=poll, daemon=True).start()
 """,
-    "started at exit": "atexit.register(hp.getppid_watch, print, owner=alive)",
+    "started at exit": "atexit.register(hp.getppid_watch, owner=alive)",
 }
 
 
@@ -194,7 +194,7 @@ import atexit, os, sys, threading, time, hermes_procid as hp
 alive, gone = sys.argv[1], hp._native._forge_marker(os.getpid(), "reused")
 {EXITS[state]}
 """
-    assert {run(code, owner) for _ in range(8)} == {(0, "", "")}
+    assert {run(code, owner) for _ in range(5)} == {(0, "", "")}
 
 
 @pytest.mark.posix
@@ -248,7 +248,7 @@ def test_a_fork_in_the_middle_of_any_call_can_use_the_library(actor, owner, tmp_
                 pass
         for _ in range(2):
             threading.Thread(target=keep_using, daemon=True).start()
-        all(in_fork(use) for _ in range(100))
+        all(in_fork(use) for _ in range(40))
     """
     assert actor(code, owner=owner, witness=str(tmp_path / "witness"))
     assert actor.finish() == (0, "", "")

@@ -1,20 +1,24 @@
 """Start times, markers and verdicts of real processes."""
 
+import errno
 import json
 import os
 import re
+import select
 import signal
 import subprocess
+import sys
 import threading
 from pathlib import Path
 
 import psutil
 import pytest
-from hermes_procid._native import _marker_parts
 
 import hermes_procid as hp
+from hermes_procid._native import _marker_parts
 from hermes_procid.testing import stale_marker
-from support import libc
+from support import libc, seccomp
+from support.forks import in_fork
 from support.namespaces import shift_btime
 from support.systems import has_pidfs
 from support.waiting import until
@@ -197,6 +201,33 @@ def test_identity_survives_exec(actor, how):
     assert actor.hear() == actor.pid
     assert hp.check(actor.pid, marker).reason == "match"
     assert hp.stable_start_time(actor.pid) == start
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize("pidfd", [True, False])
+def test_no_moment_of_an_exec_by_a_thread_reads_as_gone(actor, pidfd):
+    """The kernel makes the main thread a zombie before the other takes its place."""
+
+    def keep_checking(records):
+        if not pidfd:
+            seccomp.refuse("pidfd_open", errno.ENOSYS)
+        seen = set()
+        while not select.select([actor.popen.stdout], [], [], 0)[0]:
+            seen |= {hp.check(actor.pid, record).reason for record in records}
+        return seen
+
+    records = hp.process_marker(actor.pid), hp.stable_start_time(actor.pid)
+    code = """
+import _thread, os, sys, time
+if sys.argv[1] == "0":
+    os.write(1, b".")
+else:
+    argv = [*sys.orig_argv[:-1], str(int(sys.argv[1]) - 1)]
+    _thread.start_new_thread(os.execv, (argv[0], argv))
+time.sleep(600)
+"""
+    actor.start("os.execv(argv[0], argv)", argv=[sys.executable, "-I", "-S", "-c", code, "20"])
+    assert in_fork(keep_checking, records) <= {"match", "start_time_match"}
 
 
 @pytest.mark.linux

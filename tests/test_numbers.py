@@ -36,7 +36,8 @@ def test_the_start_time_matches(pid):
 
 def test_another_start_time_is_reuse(pid):
     start = stable_start_time(pid)
-    for other in {start - 1, start + 1, LOWEST, BEYOND - 1} - {start}:
+    step = 1 if psutil.LINUX else 2  # Elsewhere a tie may have been rounded either way.
+    for other in {start - step, start + step, LOWEST, BEYOND - 1} - {start}:
         drift = psutil.MACOS and (other - start) % 100 == 0
         assert reasons(pid, other) == {"clock_drift" if drift else "reused"}, other
 

@@ -251,6 +251,24 @@ def test_a_blinded_watch_waits_or_warns(name, whom):
     ]
 
 
+@pytest.mark.parametrize("pidfd", [True, False])
+def test_a_container_that_kept_the_outer_proc_is_not_misled(zombie, pidfd):
+    """Its live child has the number of a zombie outside."""
+
+    def as_init():
+        with Decoy(zombie.pid) as child:
+            assert not hp.is_gone(child.pid, None)
+            assert hp.check(child.pid, 12345).reason == "unreadable"
+            with pytest.raises(OSError, match="/proc") as refusal:
+                hp.stable_start_time(os.getpid())
+            assert refusal.type is not ProcessLookupError
+
+    if not pidfd:
+        no_pidfd()
+    hp.stable_start_time(os.getpid())  # What this learns of /proc must not outlive a fork.
+    under(partial(libc.call, "unshare", namespaces.NEWPID), in_fork, as_init)
+
+
 def test_another_users_process_is_identified(records):
     assert under(become_stranger, judge, records) == TRUTH
 

@@ -71,6 +71,14 @@ def test_a_pid_that_is_now_a_thread_is_gone():
         hp.Process.from_marker(PID, records[0])
 
 
+def test_a_pid_that_is_now_only_a_group_number_has_exited(spawn):
+    leader = spawn(start_new_session=True)
+    marker, pid = hp.process_marker(leader.pid), leader.hand_over()
+    leader.kill()
+    os.killpg(pid, 0)
+    assert [hp.check(pid, record).reason for record in (marker, 12345, None)] == ["exited"] * 3
+
+
 def test_the_same_pid_and_ticks_after_a_reboot_get_no_signal():
     def try_to_end(pid, marker):
         with pytest.raises(ProcessLookupError):

@@ -326,7 +326,6 @@ def test_cancel_releases_a_waiter(owner):
     assert watch.wait() is False
 
 
-@pytest.mark.timeout(60)
 def test_cancel_calls_off_a_pending_forced_exit(actor, sleeper, owner):
     # A second watch with a later deadline shows that the first deadline has passed.
     code = """

@@ -99,7 +99,9 @@ pub enum Testimony {
     Silent,
     Held,
     /// `local` is the reader's view of the file system.
-    Free { local: bool },
+    Free {
+        local: bool,
+    },
 }
 
 /// One line of `hermes-procid doctor`.

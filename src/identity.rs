@@ -100,7 +100,10 @@ pub fn witnessed_marker(witness: &Path) -> Result<Marker, Error> {
 /// The reason for a verdict, and the process itself if that reason is `Match`.
 pub type Finding = (Reason, Option<Observed>);
 
-fn judge<T>(sighting: Sighting<T>, live: impl FnOnce(T) -> io::Result<Finding>) -> io::Result<Finding> {
+fn judge<T>(
+    sighting: Sighting<T>,
+    live: impl FnOnce(T) -> io::Result<Finding>,
+) -> io::Result<Finding> {
     match sighting {
         Sighting::Absent => Ok((Reason::Exited, None)),
         Sighting::Thread => Ok((Reason::Reused, None)),
@@ -112,7 +115,9 @@ fn find_marked(marker: &Marker, witness: Option<&Path>, detail: Detail) -> io::R
     let here = sys::system()?;
     if let Some(reason) = verdict::elsewhere(&marker.system, &here) {
         let testimony = match (witness, &marker.witness) {
-            (Some(path), Some(witness)) if reason != Reason::Unreadable => sys::ask_witness(path, witness)?,
+            (Some(path), Some(witness)) if reason != Reason::Unreadable => {
+                sys::ask_witness(path, witness)?
+            }
             _ => Testimony::Silent,
         };
         return Ok((verdict::proven(marker, &here, testimony).unwrap_or(reason), None));
@@ -125,11 +130,18 @@ fn find_marked(marker: &Marker, witness: Option<&Path>, detail: Detail) -> io::R
     })
 }
 
-pub fn find(pid: Pid, record: Record, witness: Option<&Path>, detail: Detail) -> io::Result<Finding> {
+pub fn find(
+    pid: Pid,
+    record: Record,
+    witness: Option<&Path>,
+    detail: Detail,
+) -> io::Result<Finding> {
     match record {
         Record::Marker(marker) if marker.pid == pid => find_marked(&marker, witness, detail),
         Record::Marker(_) | Record::Bad => Ok((Reason::BadMarker, None)),
-        Record::Number(value) => judge(start(pid)?, |start| Ok((start.judge(value, sys::boot_time)?, None))),
+        Record::Number(value) => {
+            judge(start(pid)?, |start| Ok((start.judge(value, sys::boot_time)?, None)))
+        }
         Record::Nothing => {
             let absent = match Handle::open(pid)? {
                 Sighting::Live(handle) => handle.has_ended()?,

@@ -58,7 +58,8 @@ mod tests {
 
     #[test]
     fn any_name_leaves_the_fields_in_place() {
-        let stat = Stat { state: b'S', parent: 4, group: 5, threads: 20, ticks: 22, exit_signal: 38 };
+        let stat =
+            Stat { state: b'S', parent: 4, group: 5, threads: 20, ticks: 22, exit_signal: 38 };
         for name in [&b""[..], b"npm exec", b") Z 1 (", b"a\nb", b"\xff"] {
             assert_eq!(parse(&line(name)), Some(stat));
         }
@@ -69,7 +70,9 @@ mod tests {
     #[test]
     fn zombies_and_threads() {
         let stat = parse(&line(b"x")).unwrap();
-        for (state, threads, ended) in [(b'S', 1, false), (b'Z', 2, false), (b'Z', 1, true), (b'X', 0, true)] {
+        for (state, threads, ended) in
+            [(b'S', 1, false), (b'Z', 2, false), (b'Z', 1, true), (b'X', 0, true)]
+        {
             assert_eq!(Stat { state, threads, ..stat }.has_ended(), ended);
         }
         assert!(!Stat { exit_signal: 1, ..stat }.is_thread());

@@ -68,7 +68,9 @@ impl Whom {
 fn look_up_parent(expected: Option<Pid>) -> Lookup {
     let parent = match sys::parent_pid() {
         Ok(Some(parent)) => expected.unwrap_or(parent),
-        Ok(None) => return Lookup::Unseen("The parent is outside this PID namespace (ppid 0).".into()),
+        Ok(None) => {
+            return Lookup::Unseen("The parent is outside this PID namespace (ppid 0).".into());
+        }
         Err(error) => return Lookup::Unseen(format!("The parent's PID cannot be read: {error}.")),
     };
     let pinned = Process::open(parent);

@@ -27,7 +27,10 @@ pub type Relative = (Process, Option<Pid>);
 
 impl Process {
     fn pinned(pid: Pid, seen: Observed) -> io::Result<Self> {
-        Ok(Self { marker: identity::marker_of(pid, seen.identity)?, handle: Some(seen.handle).into() })
+        Ok(Self {
+            marker: identity::marker_of(pid, seen.identity)?,
+            handle: Some(seen.handle).into(),
+        })
     }
 
     /// Whoever has the PID now.
@@ -75,7 +78,8 @@ impl Process {
         if let Some(handle) = self.handle.get() {
             return Ok(handle.as_ref());
         }
-        let detail = if self.marker.identity.unique.is_some() { Detail::Unique } else { Detail::Full };
+        let detail =
+            if self.marker.identity.unique.is_some() { Detail::Unique } else { Detail::Full };
         let seen = observe(self.local_pid()?, detail)?.live();
         let handle = match seen.map(|seen| (self.compare(seen.identity), seen.handle)) {
             Some((Reason::Match, handle)) => Some(handle),
@@ -140,7 +144,9 @@ impl Process {
             claimed = self.status()?.and_then(|status| status.parent);
             if claimed == Some(pid) {
                 let parent = found?.map(|(parent, _)| parent);
-                return Ok(parent.filter(|parent| select::may_descend(&self.marker, &parent.marker)));
+                return Ok(
+                    parent.filter(|parent| select::may_descend(&self.marker, &parent.marker))
+                );
             }
         }
         Ok(None)

@@ -166,7 +166,12 @@ mod tests {
     }
 
     fn linux([machine, boot, namespace]: [u64; 3]) -> System {
-        System { os: Os::Linux, machine: part(machine), boot: part(boot), namespace: part(namespace) }
+        System {
+            os: Os::Linux,
+            machine: part(machine),
+            boot: part(boot),
+            namespace: part(namespace),
+        }
     }
 
     #[test]
@@ -215,7 +220,8 @@ mod tests {
 
     #[test]
     fn identities() {
-        let identity = |[start, unique]: [u64; 2]| Identity { start: part(start), unique: part(unique) };
+        let identity =
+            |[start, unique]: [u64; 2]| Identity { start: part(start), unique: part(unique) };
         for (os, same_boot, recorded, seen, reason) in [
             (Os::Linux, true, [1, 1], [1, 1], Match),
             (Os::Linux, true, [1, 1], [1, 2], Reused),

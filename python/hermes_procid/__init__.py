@@ -3,6 +3,9 @@
 Act on `is_same_process` and prune on `is_gone`. On doubt, both are False.
 """
 
+import os
+
+from . import _native
 from ._native import (
     Process,
     TreeReport,
@@ -10,14 +13,15 @@ from ._native import (
     Verdict,
     Watch,
     __version__,
-    check,
-    getppid_watch,
-    is_gone,
     is_same_process,
-    process_marker,
     stable_start_time,
-    supervised,
 )
+
+# `typing`, `threading` or `warnings` would each cost more to import than all of this package.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Coroutine, Iterable
+    from typing import Any, Literal
 
 __all__ = [
     "Process",
@@ -34,3 +38,100 @@ __all__ = [
     "stable_start_time",
     "supervised",
 ]
+
+_Pid = int | float | str | bytes
+_Path = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+
+
+def process_marker(pid: _Pid | None = None, *, witness: _Path | None = None) -> str:
+    """Return the identity of `pid` (by default this process), as a string to store or pass on.
+
+    With `witness`, this process holds a lock in that file until it exits or execs.
+    """
+    return _native._process_marker(pid, None if witness is None else os.fsdecode(witness))
+
+
+def check(pid: object, marker: object, *, witness: _Path | None = None) -> Verdict:
+    """Say whether the process that `marker` was taken from is alive, gone or unknown.
+
+    No value of `pid` or `marker` makes it raise.
+    """
+    return _native._check(pid, marker, None if witness is None else os.fsdecode(witness))
+
+
+def is_gone(pid: object, marker: object, *, witness: _Path | None = None) -> bool:
+    """True only on proof that the process has ended: prune on this. It is False on doubt."""
+    return check(pid, marker, witness=witness).gone
+
+
+def getppid_watch(
+    callback: "Callable[[], object] | None" = None,
+    *,
+    owner: str | bytes | None = None,
+    parent_pid: _Pid | None = None,
+    grace: float | None = None,
+    exit_code: int = 0,
+) -> Watch:
+    """End this process, or call `callback` on a thread, when its owner or parent is gone.
+
+    With a callback, the process is ended only if `grace` is given, that many seconds later.
+    """
+    if callback is None:
+        watch, unseen = _native._watch_owner(None, owner, parent_pid, grace, exit_code)
+    else:
+        from ._callbacks import Courier
+
+        # One of its own, so that it never queues behind a slow callback.
+        with Courier().expecting(callback) as address:
+            watch, unseen = _native._watch_owner(address, owner, parent_pid, grace, exit_code)
+    if unseen:
+        import warnings
+
+        warnings.warn(f"getppid_watch is inactive. {unseen}", RuntimeWarning, stacklevel=2)
+    return watch
+
+
+def supervised(
+    argv: "Iterable[_Path]",
+    *,
+    owner: str | bytes | None = None,
+    parent_pid: _Pid | None = None,
+    grace: float = 3.0,
+    scope: "Literal['tree', 'group']" = "tree",
+) -> list[str]:
+    """Return an argv, to spawn or to exec, that runs `argv` under the native supervisor.
+
+    Everything in `scope` is ended when the command exits or the owner is gone. By default the
+    owner is the process that makes this call.
+    """
+    if isinstance(argv, str | bytes):
+        raise TypeError("argv must be a list of arguments, not one string: no shell is used")
+    command = [os.fsdecode(word) for word in argv]
+    if not command:
+        raise ValueError("argv must name a command")
+    options = _native._supervisor_options(owner, parent_pid, grace, scope)
+    return [_executable(), "supervise", *options, "--", *command]
+
+
+def _executable() -> str:
+    name = "hermes-procid.exe" if os.name == "nt" else "hermes-procid"
+    return os.path.join(os.path.dirname(_native.__file__), "bin", name)
+
+
+def _on_exit(self: Process, callback: "Callable[[], object]") -> Watch:
+    """Call `callback` once it has ended. All such callbacks share one background thread."""
+    from ._callbacks import on_exit
+
+    return on_exit(self, callback, "shared")
+
+
+def _wait_gone_async(self: Process) -> "Coroutine[Any, Any, bool]":
+    """Return True once it has ended. It can be cancelled, and takes no thread for each process."""
+    from ._callbacks import wait_gone_async
+
+    return wait_gone_async(self._copy())
+
+
+# These run Python code, which the native module must not call. A subclass would slow the rest.
+Process.on_exit = _on_exit  # type: ignore[method-assign]
+Process.wait_gone_async = _wait_gone_async  # type: ignore[method-assign]

@@ -3,10 +3,10 @@
 import os
 import sys
 
-from . import _native
+from . import _executable, _native
 
 if __name__ == "__main__":
     if sys.platform == "win32":
         sys.exit(_native._main(sys.argv[1:]))
     else:
-        os.execv(_native._executable(), [_native._executable(), *sys.argv[1:]])
+        os.execv(_executable(), [_executable(), *sys.argv[1:]])

@@ -1,16 +1,15 @@
-"""The Python threads that call watches' callbacks. The native module imports this on first use."""
+"""The Python threads that call watches' callbacks."""
 
 import contextlib
 import itertools
 import os
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
-from ._native import Process, _Mailbox
+from ._native import Process, Watch, _Mailbox
 
 Callback = Callable[[], object]
-Address = tuple[_Mailbox, int]
 
 
 class Courier:
@@ -24,15 +23,22 @@ class Courier:
         self._lock = threading.RLock()
         self._running = False
 
-    def expect(self, callback: Callback) -> Address:
-        """Return where the watch must post one letter, when it fires or is cancelled."""
+    @contextlib.contextmanager
+    def expecting(self, callback: Callback) -> Iterator[tuple[_Mailbox, int]]:
+        """Yield the address for a new watch, which posts one letter when it is over."""
+        if not callable(callback):
+            raise TypeError(f"the callback must be callable, not {callback!r}")
         with self._lock:
+            token = next(self._tokens)
             if not self._running:
                 threading.Thread(target=self._run, name="hermes-procid", daemon=True).start()
                 self._running = True
-            token = next(self._tokens)
             self._pending[token] = callback
-            return self._mailbox, token
+        try:
+            yield self._mailbox, token
+        except BaseException:
+            self._mailbox.withdraw(token)
+            raise
 
     def _run(self) -> None:
         # A callback that forks and returns leaves a copy of this thread, which gets no letters.
@@ -45,9 +51,9 @@ class Courier:
             self._deliver(*self._mailbox.take())
 
     def _deliver(self, token: int, fired: bool) -> None:
-        callback = self._pending.pop(token)
+        callback = self._pending.pop(token, None)
         try:
-            if fired:
+            if fired and callback is not None:
                 callback()
         except BaseException:
             details = (*sys.exc_info(), threading.current_thread())
@@ -61,18 +67,9 @@ if sys.platform != "win32":
     os.register_at_fork(after_in_child=_couriers.clear)
 
 
-def on_own_thread(callback: Callback) -> Address:
-    """For the parent watch, which must not queue behind a slow callback."""
-    return Courier().expect(callback)
-
-
-def on_shared_thread(callback: Callback) -> Address:
-    return _couriers.setdefault("shared", Courier()).expect(callback)
-
-
-def on_prompt_thread(callback: Callback) -> Address:
-    """For our own callbacks, which never block."""
-    return _couriers.setdefault("prompt", Courier()).expect(callback)
+def on_exit(process: Process, callback: Callback, courier: str) -> Watch:
+    with _couriers.setdefault(courier, Courier()).expecting(callback) as address:
+        return process._watch(address)
 
 
 async def wait_gone_async(process: Process) -> bool:
@@ -85,5 +82,6 @@ async def wait_gone_async(process: Process) -> bool:
         with contextlib.suppress(RuntimeError):  # The loop has been closed.
             loop.call_soon_threadsafe(gone.set)
 
-    with process, process._on_exit_promptly(tell):
+    # On another thread than users' callbacks, which may be slow.
+    with process, on_exit(process, tell, "asyncio"):
         return await gone.wait()

@@ -1,10 +1,9 @@
 import sys
-from collections.abc import Callable, Coroutine, Iterable
-from os import PathLike
+from collections.abc import Callable, Coroutine
 from typing import Any, Literal, NoReturn, Self, TypeAlias, final
 
 _Pid: TypeAlias = int | float | str | bytes
-_Path: TypeAlias = str | bytes | PathLike[str] | PathLike[bytes]
+_Address: TypeAlias = tuple[_Mailbox, int]
 _Reason: TypeAlias = Literal[
     "invalid_pid",
     "bad_marker",
@@ -27,37 +26,8 @@ __version__: str
 def stable_start_time(pid: _Pid) -> int:
     """The kernel's own start value for `pid`, which no change of the clock moves."""
 
-def process_marker(pid: _Pid | None = None, *, witness: _Path | None = None) -> str:
-    """The identity of `pid` (by default this process), as a string to store or pass on."""
-
-def check(pid: object, marker: object, *, witness: _Path | None = None) -> Verdict:
-    """Alive, gone or unknown. No value of `pid` or `marker` makes it raise."""
-
 def is_same_process(pid: object, marker: object) -> bool:
     """True only on proof of life: act on this. False is no reason to prune."""
-
-def is_gone(pid: object, marker: object, *, witness: _Path | None = None) -> bool:
-    """True only on proof that the process has ended: prune on this."""
-
-def getppid_watch(
-    callback: Callable[[], object] | None = None,
-    *,
-    owner: str | bytes | None = None,
-    parent_pid: _Pid | None = None,
-    grace: float | None = None,
-    exit_code: int = 0,
-) -> Watch:
-    """End this process, or call `callback`, when its owner or parent is gone."""
-
-def supervised(
-    argv: Iterable[_Path],
-    *,
-    owner: str | bytes | None = None,
-    parent_pid: _Pid | None = None,
-    grace: float = 3.0,
-    scope: Literal["tree", "group"] = "tree",
-) -> list[str]:
-    """An argv that runs `argv` under the native supervisor, to spawn or to exec."""
 
 @final
 class Verdict:
@@ -123,7 +93,8 @@ class Process:
     def parent(self) -> Process | None: ...
     def cmdline(self) -> list[str]: ...
     def close(self) -> None: ...
-    def _on_exit_promptly(self, callback: Callable[[], object]) -> Watch: ...
+    def _watch(self, address: _Address) -> Watch: ...
+    def _copy(self) -> Process: ...
     def __enter__(self) -> Self: ...
     def __exit__(self, *_exception: object) -> None: ...
     def __eq__(self, other: object, /) -> bool: ...
@@ -131,9 +102,21 @@ class Process:
 
 @final
 class _Mailbox:
+    def withdraw(self, token: int) -> None: ...
     def take(self) -> tuple[int, bool]: ...
 
-def _executable() -> str: ...
+def _process_marker(pid: _Pid | None, witness: str | None) -> str: ...
+def _check(pid: object, marker: object, witness: str | None) -> Verdict: ...
+def _watch_owner(
+    address: _Address | None,
+    owner: str | bytes | None,
+    parent_pid: _Pid | None,
+    grace: float | None,
+    exit_code: int,
+) -> tuple[Watch, str | None]: ...
+def _supervisor_options(
+    owner: str | bytes | None, parent_pid: _Pid | None, grace: float, scope: str
+) -> list[str]: ...
 def _forge_marker(pid: _Pid, reason: str) -> str: ...
 def _marker_parts(marker: str) -> dict[str, Any]: ...
 

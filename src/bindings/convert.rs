@@ -1,6 +1,5 @@
 //! From Python's values to ours.
 
-use std::ffi::OsString;
 use std::io;
 use std::time::Duration;
 
@@ -32,7 +31,9 @@ pub fn value<'a>(object: &'a Any<'_>) -> Value<'a> {
     }
     if object.is_instance_of::<PyBytes>() || object.is_instance_of::<PyByteArray>() {
         let bytes = short().then(|| object.extract::<Vec<u8>>().ok()).flatten();
-        return bytes.map_or(Value::Other, |bytes| Value::Text(String::from_utf8_lossy(&bytes).into_owned().into()));
+        return bytes.map_or(Value::Other, |bytes| {
+            Value::Text(String::from_utf8_lossy(&bytes).into_owned().into())
+        });
     }
     object.extract().map_or(Value::Other, Value::Number)
 }
@@ -53,11 +54,6 @@ pub fn pid(object: &Any<'_>) -> PyResult<Pid> {
 pub fn whom(owner: Option<&Any<'_>>, parent_pid: Option<&Any<'_>>) -> PyResult<Whom> {
     let [owner, parent_pid] = [owner, parent_pid].map(|given| given.map_or(Value::Missing, value));
     Whom::new(&owner, &parent_pid).map_err(PyValueError::new_err)
-}
-
-/// Text, bytes or a path.
-pub fn os_string(object: &Any<'_>) -> PyResult<OsString> {
-    object.py().import("os")?.call_method1("fsdecode", (object,))?.extract()
 }
 
 pub fn grace(seconds: f64) -> PyResult<Duration> {

@@ -32,7 +32,11 @@ pub fn os_error(source: &io::Error, message: String) -> PyErr {
     }
 }
 
-fn unverified(kind: &Bound<'_, PyType>, message: String, verdict: verdict::Verdict) -> PyResult<PyErr> {
+fn unverified(
+    kind: &Bound<'_, PyType>,
+    message: String,
+    verdict: verdict::Verdict,
+) -> PyResult<PyErr> {
     let code = verdict.cause.as_ref().and_then(io::Error::raw_os_error).filter(|_| cfg!(unix));
     let error = match code {
         Some(code) => kind.call1((code, message))?,
@@ -52,7 +56,8 @@ pub fn invalid_pid(py: Python<'_>, message: String) -> PyErr {
         PyResult::Ok(py.get_type::<PyType>().call1(("InvalidPidError", bases, members))?.extract()?)
     };
     let kind = BOTH.get_or_try_init(py, make);
-    let error = kind.and_then(|kind| unverified(kind.bind(py), message, verdict::Verdict::INVALID_PID));
+    let error =
+        kind.and_then(|kind| unverified(kind.bind(py), message, verdict::Verdict::INVALID_PID));
     error.unwrap_or_else(|failure| failure)
 }
 

@@ -19,7 +19,8 @@ pub fn _forge_marker(pid: &Any<'_>, reason: &str) -> PyResult<String> {
     let change = |part: &mut Option<u64>| *part = part.map(|number| number ^ 1);
     match reason {
         "reused" => {
-            identity.start = identity.start.map(|start| start.checked_sub(TICK).unwrap_or(start + TICK));
+            identity.start =
+                identity.start.map(|start| start.checked_sub(TICK).unwrap_or(start + TICK));
             change(&mut identity.unique);
         }
         "rebooted" => {
@@ -29,13 +30,17 @@ pub fn _forge_marker(pid: &Any<'_>, reason: &str) -> PyResult<String> {
         "other_namespace" => change(&mut system.namespace),
         "other_system" => system.os = if system.os == Os::Linux { Os::MacOs } else { Os::Linux },
         _ => {
-            let message = format!("the reason must be reused, rebooted, other_namespace or other_system, not {reason:?}");
+            let message = format!(
+                "the reason must be reused, rebooted, other_namespace or other_system, not {reason:?}"
+            );
             return Err(PyValueError::new_err(message));
         }
     }
     let (found, _) = identity::find(pid, Record::Marker(marker), None, identity::Detail::Full)?;
     if found.name() != reason {
-        let message = format!("No marker can be {reason} on this system: run `hermes-procid doctor` to see what it lacks.");
+        let message = format!(
+            "No marker can be {reason} on this system: run `hermes-procid doctor` to see what it lacks."
+        );
         return Err(PyOSError::new_err(message));
     }
     Ok(marker.to_string())
@@ -45,7 +50,8 @@ pub fn _forge_marker(pid: &Any<'_>, reason: &str) -> PyResult<String> {
 pub fn _marker_parts<'py>(marker: &Any<'py>) -> PyResult<Bound<'py, PyDict>> {
     let parts = PyDict::new(marker.py());
     let marker = convert::value(marker).marker();
-    let Marker { pid, system, identity, witness } = marker.ok_or_else(|| PyValueError::new_err(BadMarker.to_string()))?;
+    let Marker { pid, system, identity, witness } =
+        marker.ok_or_else(|| PyValueError::new_err(BadMarker.to_string()))?;
     parts.set_item("pid", pid.get())?;
     parts.set_item("os", format!("{:?}", system.os).to_lowercase())?;
     parts.set_item("start", identity.start)?;
@@ -53,6 +59,9 @@ pub fn _marker_parts<'py>(marker: &Any<'py>) -> PyResult<Bound<'py, PyDict>> {
     parts.set_item("machine", system.machine)?;
     parts.set_item("boot", system.boot)?;
     parts.set_item("namespace", system.namespace)?;
-    parts.set_item("witness", witness.map(|witness| (witness.file, witness.offset, witness.local)))?;
+    parts.set_item(
+        "witness",
+        witness.map(|witness| (witness.file, witness.offset, witness.local)),
+    )?;
     Ok(parts)
 }

@@ -49,10 +49,6 @@ impl Verdict {
     }
 }
 
-fn path(witness: Option<&Any<'_>>) -> PyResult<Option<PathBuf>> {
-    witness.map(|path| convert::os_string(path).map(PathBuf::from)).transpose()
-}
-
 /// The kernel's own start value for `pid`, which no change of the clock moves.
 #[pyfunction]
 pub fn stable_start_time(pid: &Any<'_>) -> PyResult<u64> {
@@ -60,40 +56,33 @@ pub fn stable_start_time(pid: &Any<'_>) -> PyResult<u64> {
     Ok(py.detach(|| identity::stable_start_time(pid))?)
 }
 
-/// The identity of `pid` (by default this process), as a string to store or pass on.
-///
-/// With `witness`, this process holds a lock in that file until it exits or execs.
 #[pyfunction]
-#[pyo3(signature = (pid=None, *, witness=None))]
-pub fn process_marker(py: Python<'_>, pid: Option<&Any<'_>>, witness: Option<&Any<'_>>) -> PyResult<String> {
+pub fn _process_marker(
+    py: Python<'_>,
+    pid: Option<&Any<'_>>,
+    witness: Option<PathBuf>,
+) -> PyResult<String> {
     let pid = pid.map_or_else(|| Ok(Pid::current()), convert::pid)?;
-    let marker = match path(witness)? {
+    let marker = match witness {
         None => py.detach(|| identity::process_marker(pid)),
         Some(path) if pid == Pid::current() => py.detach(|| identity::witnessed_marker(&path)),
-        Some(_) => return Err(PyValueError::new_err(format!("Only process {pid} itself can hold its witness."))),
+        Some(_) => {
+            return Err(PyValueError::new_err(format!(
+                "Only process {pid} itself can hold its witness."
+            )));
+        }
     };
     Ok(marker?.to_string())
 }
 
-/// Whether the process that `marker` was taken from is alive, gone or unknown.
-///
-/// No value of `pid` or `marker` makes it raise.
 #[pyfunction]
-#[pyo3(signature = (pid, marker, *, witness=None))]
-pub fn check(pid: &Any<'_>, marker: &Any<'_>, witness: Option<&Any<'_>>) -> PyResult<Verdict> {
-    let (py, pid, marker, witness) = (pid.py(), value(pid), value(marker), path(witness)?);
-    Ok(Verdict(py.detach(|| identity::check(&pid, &marker, witness.as_deref()))))
+pub fn _check(pid: &Any<'_>, marker: &Any<'_>, witness: Option<PathBuf>) -> Verdict {
+    let (py, pid, marker) = (pid.py(), value(pid), value(marker));
+    Verdict(py.detach(|| identity::check(&pid, &marker, witness.as_deref())))
 }
 
 /// True only on proof of life: act on this. It is False on doubt too, so do not prune on False.
 #[pyfunction]
-pub fn is_same_process(pid: &Any<'_>, marker: &Any<'_>) -> PyResult<bool> {
-    Ok(check(pid, marker, None)?.alive())
-}
-
-/// True only on proof that the process has ended: prune on this. It is False on doubt.
-#[pyfunction]
-#[pyo3(signature = (pid, marker, *, witness=None))]
-pub fn is_gone(pid: &Any<'_>, marker: &Any<'_>, witness: Option<&Any<'_>>) -> PyResult<bool> {
-    Ok(check(pid, marker, witness)?.gone())
+pub fn is_same_process(pid: &Any<'_>, marker: &Any<'_>) -> bool {
+    _check(pid, marker, None).alive()
 }

@@ -1,6 +1,8 @@
 //! The Python module. It translates values and errors, and lets go of the GIL while it blocks.
 //!
-//! python/hermes_procid/_native.pyi has the types.
+//! Nothing here calls code written in Python. Before 3.14 the interpreter's exit ends a daemon
+//! thread that wants the GIL by unwinding its stack, which aborts if a Rust frame is on it. So
+//! paths, warnings and threads are left to python/hermes_procid/__init__.py.
 
 mod convert;
 mod errors;
@@ -19,13 +21,13 @@ mod _native {
     #[pymodule_export]
     use super::forge::{_forge_marker, _marker_parts};
     #[pymodule_export]
-    use super::identity::{Verdict, check, is_gone, is_same_process, process_marker, stable_start_time};
+    use super::identity::{_check, _process_marker, Verdict, is_same_process, stable_start_time};
     #[pymodule_export]
     use super::process::{Process, TreeReport};
     #[pymodule_export]
-    use super::supervised::{_executable, supervised};
+    use super::supervised::_supervisor_options;
     #[pymodule_export]
-    use super::watch::{Mailbox, Watch, getppid_watch};
+    use super::watch::{_watch_owner, Mailbox, Watch};
 
     #[pymodule_export]
     #[expect(non_upper_case_globals)]
@@ -40,8 +42,8 @@ mod _native {
 
     /// The hooks that notice a fork must be there before any thread is inside this module.
     #[pymodule_init]
-    fn init(_module: &Bound<'_, PyModule>) -> PyResult<()> {
+    fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
         crate::sys::fork_count();
-        Ok(())
+        module.delattr("__all__")
     }
 }

@@ -10,7 +10,7 @@ use pyo3::types::PyTuple;
 
 use super::convert::{self, Any};
 use super::errors::invalid_pid;
-use super::watch::{self, Watch};
+use super::watch::{self, Address, Watch};
 use crate::error::Error;
 use crate::owner::{Lookup, Subject};
 use crate::pid::Pid;
@@ -39,7 +39,8 @@ fn valid_pid(pid: &Any<'_>) -> PyResult<Pid> {
 
 impl Process {
     fn get(&self) -> PyResult<Arc<process::Process>> {
-        let closed = || PyValueError::new_err(format!("The Process object for {} is closed.", self.pid()));
+        let closed =
+            || PyValueError::new_err(format!("The Process object for {} is closed.", self.pid()));
         lock(&self.open).clone().ok_or_else(closed)
     }
 
@@ -58,11 +59,6 @@ impl Process {
 
     fn or_raise<T>(&self, result: io::Result<T>) -> PyResult<T> {
         Ok(result.map_err(Error::system(self.identity.pid()))?)
-    }
-
-    fn watch(&self, callback: &Any<'_>, courier: &str) -> PyResult<Watch> {
-        let subject = Subject::Pinned(self.pinned(callback.py())?);
-        watch::start(callback.py(), Lookup::Found(subject), Some((callback, courier)), None)
     }
 }
 
@@ -103,20 +99,13 @@ impl Process {
         self.or_doubt(convert::interruptible(py, |pause| process.wait_gone(deadline, pause))?)
     }
 
-    /// Return True once it has ended. It can be cancelled, and takes no thread for each process.
-    fn wait_gone_async<'py>(&self, py: Python<'py>) -> PyResult<Any<'py>> {
-        // A copy that shares the descriptor, so that the wait goes on if this one is closed.
-        let copy = Self { identity: self.identity.unpinned(), open: Mutex::new(Some(self.get()?)) };
-        watch::callbacks(py)?.call_method1("wait_gone_async", (copy,))
+    fn _watch(&self, py: Python<'_>, address: Address) -> PyResult<Watch> {
+        watch::start(py, Lookup::Found(Subject::Pinned(self.pinned(py)?)), Some(address), None)
     }
 
-    /// Call `callback` once it has ended. All such callbacks share one background thread.
-    fn on_exit(&self, callback: &Any<'_>) -> PyResult<Watch> {
-        self.watch(callback, "on_shared_thread")
-    }
-
-    fn _on_exit_promptly(&self, callback: &Any<'_>) -> PyResult<Watch> {
-        self.watch(callback, "on_prompt_thread")
+    /// It shares the descriptor, and stays open if this one is closed.
+    fn _copy(&self) -> PyResult<Self> {
+        Ok(Self { identity: self.identity.unpinned(), open: Mutex::new(Some(self.get()?)) })
     }
 
     /// Send `sig` to this process and never to another. False if it had ended.
@@ -136,7 +125,9 @@ impl Process {
     #[pyo3(signature = (grace=3.0))]
     fn terminate_tree(&self, py: Python<'_>, grace: f64) -> PyResult<TreeReport> {
         let (process, grace) = (self.get()?, convert::grace(grace)?);
-        let report = convert::interruptible(py, |pause| tree::terminate(&Target::tree(&process), grace, pause))?;
+        let report = convert::interruptible(py, |pause| {
+            tree::terminate(&Target::tree(&process), grace, pause)
+        })?;
         self.or_raise(report).map(TreeReport)
     }
 

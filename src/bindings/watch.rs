@@ -1,10 +1,8 @@
 //! Watches, and the mailboxes from which Python threads take their callbacks.
 
-use std::ffi::CString;
 use std::sync::Arc;
 use std::time::Duration;
 
-use pyo3::exceptions::{PyRuntimeWarning, PyTypeError};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
@@ -66,54 +64,43 @@ impl Mailbox {
         Self(Arc::default())
     }
 
+    /// For a watch that could not be started.
+    fn withdraw(&self, token: u64) {
+        self.0.post(token, false);
+    }
+
     fn take(&self, py: Python<'_>) -> (u64, bool) {
         py.detach(|| self.0.take())
     }
 }
 
-/// Imported on first use, since `threading` alone costs more than all the rest of our import.
-pub fn callbacks(py: Python<'_>) -> PyResult<Bound<'_, PyModule>> {
-    py.import("hermes_procid._callbacks")
-}
+/// Where a watch posts its one letter.
+pub type Address = (Py<Mailbox>, u64);
 
-/// `courier` names the function in `_callbacks` that finds a thread for the callback.
 pub fn start(
     py: Python<'_>,
     lookup: Lookup,
-    callback: Option<(&Any<'_>, &str)>,
+    address: Option<Address>,
     exit: Option<(Duration, i32)>,
 ) -> PyResult<Watch> {
-    let mut notify = None;
-    if let Some((callback, courier)) = callback {
-        if !callback.is_callable() {
-            return Err(PyTypeError::new_err(format!("the callback must be callable, not {callback:?}")));
-        }
-        let (mailbox, token): (Py<Mailbox>, u64) = callbacks(py)?.call_method1(courier, (callback,))?.extract()?;
-        notify = Some((mailbox.get().0.clone(), token));
-    }
+    let notify = address.map(|(mailbox, token)| (mailbox.get().0.clone(), token));
     Ok(Watch(py.detach(|| watch::Watch::start(lookup, Action { notify, exit }))?))
 }
 
-/// End this process, or call `callback` on a background thread, when its owner or parent is gone.
-///
-/// With a callback, the process is ended only if `grace` is given, that many seconds later.
+/// Returns the watch and, if it is inactive, why.
 #[pyfunction]
-#[pyo3(signature = (callback=None, *, owner=None, parent_pid=None, grace=None, exit_code=0))]
-pub fn getppid_watch(
+pub fn _watch_owner(
     py: Python<'_>,
-    callback: Option<&Any<'_>>,
+    address: Option<Address>,
     owner: Option<&Any<'_>>,
     parent_pid: Option<&Any<'_>>,
     grace: Option<f64>,
     exit_code: i32,
-) -> PyResult<Watch> {
+) -> PyResult<(Watch, Option<String>)> {
     let whom = convert::whom(owner, parent_pid)?;
     let grace = grace.map(convert::grace).transpose()?;
-    let exit = grace.or(callback.is_none().then_some(Duration::ZERO)).map(|grace| (grace, exit_code));
+    let grace = grace.or(address.is_none().then_some(Duration::ZERO));
     let lookup = py.detach(|| whom.look_up());
-    if let Lookup::Unseen(why) = &lookup {
-        let message = CString::new(format!("getppid_watch is inactive. {why}"))?;
-        PyErr::warn(py, &py.get_type::<PyRuntimeWarning>(), &message, 1)?;
-    }
-    start(py, lookup, callback.map(|callback| (callback, "on_own_thread")), exit)
+    let unseen = if let Lookup::Unseen(why) = &lookup { Some(why.clone()) } else { None };
+    Ok((start(py, lookup, address, grace.map(|grace| (grace, exit_code)))?, unseen))
 }

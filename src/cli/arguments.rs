@@ -42,14 +42,22 @@ impl Arguments {
                 }
                 continue;
             }
-            let (name, attached) = text.split_once('=').map_or((&*text, None), |(a, b)| (a, Some(b)));
+            let (name, attached) =
+                text.split_once('=').map_or((&*text, None), |(a, b)| (a, Some(b)));
             let value = match attached {
-                _ if name != "--help" && !known.contains(&name) => return Err(format!("unknown option {name}")),
+                _ if name != "--help" && !known.contains(&name) => {
+                    return Err(format!("unknown option {name}"));
+                }
                 None if FLAGS.contains(&name) => OsString::new(),
                 Some(_) if FLAGS.contains(&name) => return Err(format!("{name} takes no value")),
-                Some(_) if word.to_str().is_none() => return Err(format!("give {name} a value that is not UTF-8 as the next word")),
+                Some(_) if word.to_str().is_none() => {
+                    return Err(format!("give {name} a value that is not UTF-8 as the next word"));
+                }
                 Some(value) => value.into(),
-                None => words.next().filter(|next| next != "--").ok_or(format!("{name} needs a value"))?,
+                None => words
+                    .next()
+                    .filter(|next| next != "--")
+                    .ok_or(format!("{name} needs a value"))?,
             };
             parsed.options.push((name.into(), value));
         }

@@ -65,7 +65,8 @@ fn help(_: &Arguments) -> Outcome {
 
 fn marker(arguments: &Arguments) -> Outcome {
     let [pid] = arguments.exactly(["PID"])?;
-    let pid = pid.pid().ok_or(format!("no process can have the PID {:?}", arguments.operands[0]))?;
+    let pid =
+        pid.pid().ok_or(format!("no process can have the PID {:?}", arguments.operands[0]))?;
     Ok(match identity::process_marker(pid) {
         Ok(marker) => print(marker),
         Err(Error::Gone(verdict)) => fail(1, verdict),
@@ -106,13 +107,22 @@ fn kill(arguments: &Arguments) -> Outcome {
             print(verdict);
             return Ok(0);
         }
-        Err(doubt) => return Ok(fail(DOUBT, format!("{doubt} Nothing was sent: that needs a marker that matches."))),
+        Err(doubt) => {
+            return Ok(fail(
+                DOUBT,
+                format!("{doubt} Nothing was sent: that needs a marker that matches."),
+            ));
+        }
     };
     let report = match tree::terminate(&Target::tree(&process), grace, &mut || Ok(())) {
         Ok(report) => report,
         Err(error) => return Ok(fail(1, Error::system(process.pid())(error))),
     };
-    let lists = [("terminated", &report.terminated), ("killed", &report.killed), ("survivors", &report.survivors)];
+    let lists = [
+        ("terminated", &report.terminated),
+        ("killed", &report.killed),
+        ("survivors", &report.survivors),
+    ];
     for (name, pids) in lists.into_iter().filter(|(_, pids)| !pids.is_empty()) {
         print(format!("{name}: {}", Vec::from_iter(pids.iter().map(Pid::to_string)).join(" ")));
     }
@@ -136,7 +146,8 @@ fn doctor(arguments: &Arguments) -> Outcome {
     arguments.exactly([])?;
     let (os, features) = (std::env::consts::OS, sys::features().into_iter());
     if arguments.option("--json").is_some() {
-        let entries = features.map(|it| (it.name, json!({"available": it.available, "without": it.without})));
+        let entries =
+            features.map(|it| (it.name, json!({"available": it.available, "without": it.without})));
         let features = serde_json::Value::from_iter(entries);
         return Ok(print(json!({"version": VERSION, "os": os, "features": features})));
     }

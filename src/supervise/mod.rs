@@ -52,20 +52,6 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// The arguments that make the executable carry it out.
-    pub fn arguments(self) -> Vec<OsString> {
-        let whom = match self.whom {
-            Whom::Owner(marker) => vec!["--owner".into(), marker.to_string()],
-            Whom::Parent(Some(pid)) => vec!["--parent-pid".into(), pid.to_string()],
-            Whom::Parent(None) => Vec::new(),
-        };
-        let scope = if self.scope == Scope::Tree { "tree" } else { "group" };
-        let grace = self.grace.as_secs_f64().to_string();
-        let options = ["--grace", &grace, "--scope", scope, "--"].map(String::from);
-        let words = ["supervise".into()].into_iter().chain(whom).chain(options);
-        words.map(OsString::from).chain(self.command).collect()
-    }
-
     /// Says why the command could not be started, and returns the exit status for that.
     pub fn cannot_run(&self, error: &io::Error) -> i32 {
         warn(format_args!("cannot run {:?}: {error}", self.command[0]));

@@ -37,7 +37,8 @@ fn split(plan: &Plan, owner: Option<Subject>) -> io::Result<i32> {
     }
     drop(front_end);
     // The front takes an exit to mean that the scope has been ended, and only a signal otherwise.
-    let kept = catch_unwind(AssertUnwindSafe(|| keep(plan, &keeper_end, owner.filter(|_| !by_front))));
+    let kept =
+        catch_unwind(AssertUnwindSafe(|| keep(plan, &keeper_end, owner.filter(|_| !by_front))));
     kept.unwrap_or_else(|_| std::process::abort())
 }
 
@@ -48,7 +49,12 @@ fn status(ending: Ending) -> i32 {
     }
 }
 
-fn front(teardown: &Teardown<'_>, keeper: Pid, mut line: UnixStream, mut owner: Option<Subject>) -> io::Result<i32> {
+fn front(
+    teardown: &Teardown<'_>,
+    keeper: Pid,
+    mut line: UnixStream,
+    mut owner: Option<Subject>,
+) -> io::Result<i32> {
     let signals = Signals::listen()?;
     let _ = children::release_stdio();
     let mut signalled = None;
@@ -92,7 +98,8 @@ fn keep(plan: &Plan, line: &UnixStream, owner: Option<Subject>) -> io::Result<i3
             break status(Ending::Signalled(signal));
         }
         // The front never writes, so its line is readable only when it has died.
-        let front_died = !(&*line).read(&mut [0]).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock);
+        let front_died =
+            !(&*line).read(&mut [0]).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock);
         if front_died || owner.as_ref().is_some_and(Subject::is_gone) {
             break OWNER_GONE;
         }
@@ -101,7 +108,10 @@ fn keep(plan: &Plan, line: &UnixStream, owner: Option<Subject>) -> io::Result<i3
         }
         let polling = owner.is_some() && registration.is_none();
         let sources = [signals.as_fd(), line.as_fd(), poller.as_fd()];
-        let ready = children::await_any(&sources[..if polling { 2 } else { 3 }], polling.then_some(POLL_INTERVAL));
+        let ready = children::await_any(
+            &sources[..if polling { 2 } else { 3 }],
+            polling.then_some(POLL_INTERVAL),
+        );
         // The kernel reports an end once, perhaps a moment before it shows.
         registration = registration.filter(|_| ready != Some(2));
     };

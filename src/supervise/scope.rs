@@ -39,13 +39,16 @@ impl Teardown<'_> {
                 return warn(format_args!("could not end process {}", pids.join(", ")));
             }
             // Without a process table, the group is all that can be reached.
-            None => [sys::TERM, sys::CONT].into_iter().for_each(|signal| children::signal(group, signal)),
+            None => [sys::TERM, sys::CONT]
+                .into_iter()
+                .for_each(|signal| children::signal(group, signal)),
         }
 
         // A process that forks and exits at once can slip through any listing, but the kernel knows
         // whether we still have a child.
         let whole = self.plan.scope == Scope::Tree && self.spared.is_empty();
-        let limit = Deadline::after(grace.left().unwrap_or(Duration::MAX).saturating_add(KILL_PATIENCE));
+        let limit =
+            Deadline::after(grace.left().unwrap_or(Duration::MAX).saturating_add(KILL_PATIENCE));
         let mut listable = true;
         loop {
             reap_all();

@@ -15,7 +15,10 @@ impl<T> PerProcess<T> {
     }
 
     /// A failure is not kept: the next call tries again.
-    pub fn get_or_try<E>(&'static self, make: impl FnOnce() -> Result<T, E>) -> Result<&'static T, E> {
+    pub fn get_or_try<E>(
+        &'static self,
+        make: impl FnOnce() -> Result<T, E>,
+    ) -> Result<&'static T, E> {
         let forks = super::fork_count();
         let known = self.0.load(Ordering::Acquire);
         // SAFETY: the pointer is null or a leaked box.

@@ -121,7 +121,14 @@ impl<'a> Roster<'a> {
         let known = self.latest.get(&pid).filter(|at| self.members[**at].process == process);
         let at = known.copied().unwrap_or_else(|| {
             let (taken, refused, ended) = (false, false, false);
-            self.members.push(Member { process, taken, sent: Sent::Nothing, stopped: None, refused, ended });
+            self.members.push(Member {
+                process,
+                taken,
+                sent: Sent::Nothing,
+                stopped: None,
+                refused,
+                ended,
+            });
             self.members.len() - 1
         });
         self.latest.insert(pid, at);
@@ -139,7 +146,8 @@ impl<'a> Roster<'a> {
         self.unverified.clear();
         for pid in self.target.strays.map_or(Ok(Vec::new()), Family::strays)? {
             let found = unless_refused(Process::relative(pid))?.flatten();
-            let found = found.map(|(process, status)| (process, status.and_then(|status| status.group)));
+            let found =
+                found.map(|(process, status)| (process, status.and_then(|status| status.group)));
             if let Some(stray) = found.filter(|(_, group)| *group == self.target.strays) {
                 self.admit(stray)?;
             }
@@ -155,7 +163,11 @@ impl<'a> Roster<'a> {
                 unless_refused::<()>(Err(error)).map(drop)
             });
             // If not even the root's children can be listed, a report would hide that.
-            let children = if at == 0 && !member.refused { Some(children?) } else { unless_refused(children)? };
+            let children = if at == 0 && !member.refused {
+                Some(children?)
+            } else {
+                unless_refused(children)?
+            };
             children.into_iter().flatten().try_for_each(|child| self.admit(child))?;
         }
         Ok(self.members[known..].iter().any(|member| member.taken))
@@ -169,7 +181,9 @@ impl<'a> Roster<'a> {
             self.freezing = false;
             let meant = result.is_ok().then_some(meant);
             // Children first: a parent that wakes must not find them stopped, nor orphan them so.
-            for member in self.members.iter_mut().rev().filter(|member| member.taken && !member.ended) {
+            for member in
+                self.members.iter_mut().rev().filter(|member| member.taken && !member.ended)
+            {
                 result = result.and(member.release(meant));
             }
             result
@@ -206,8 +220,11 @@ impl<'a> Roster<'a> {
 
     pub fn report(mut self) -> io::Result<Report> {
         let mut report = Report::default();
-        for member in self.latest.values().map(|at| &self.members[*at]).filter(|member| member.taken) {
-            let ended = member.ended || unless_refused(member.process.unpinned().has_ended())? == Some(true);
+        for member in
+            self.latest.values().map(|at| &self.members[*at]).filter(|member| member.taken)
+        {
+            let ended = member.ended
+                || unless_refused(member.process.unpinned().has_ended())? == Some(true);
             report.add(member.process.pid(), member.sent, ended);
         }
         self.unverified.retain(|pid| !self.latest.contains_key(pid));

@@ -84,7 +84,11 @@ mod tests {
             (Os::Windows, Some(START + 1), Some(1), false),
         ] {
             let system = System { os, ..sample().system };
-            let parent = Marker { system, identity: Identity { start: Some(START), unique: Some(5) }, ..sample() };
+            let parent = Marker {
+                system,
+                identity: Identity { start: Some(START), unique: Some(5) },
+                ..sample()
+            };
             let child = Marker { pid: pid(9), identity: Identity { start, unique }, ..parent };
             assert_eq!(may_descend(&child, &parent), descends, "{os:?} {start:?} {unique:?}");
             assert!(!may_descend(&parent, &parent));

@@ -15,7 +15,7 @@ pub struct Mailbox {
 }
 
 impl Mailbox {
-    pub(super) fn post(&self, token: u64, fired: bool) {
+    pub fn post(&self, token: u64, fired: bool) {
         lock(&self.letters).push_back((token, fired));
         self.arrived.notify_one();
     }

@@ -49,16 +49,11 @@ impl Watch {
             action,
             waiters: Mutex::default(),
         });
-        let started = match lookup {
-            Lookup::Found(subject) if !subject.is_gone() => reactor::follow(subject, &watch),
-            Lookup::Found(_) | Lookup::Gone => reactor::fire_now(&watch),
-            Lookup::Unseen(_) => {
-                watch.settle(INERT);
-                Ok(())
-            }
-        };
-        // Its mailbox expects a letter in any case.
-        started.inspect_err(|_| watch.cancel())?;
+        match lookup {
+            Lookup::Found(subject) if !subject.is_gone() => reactor::follow(subject, &watch)?,
+            Lookup::Found(_) | Lookup::Gone => reactor::fire_now(&watch)?,
+            Lookup::Unseen(_) => watch.cancel(),
+        }
         Ok(watch)
     }
 

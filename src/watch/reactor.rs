@@ -89,7 +89,8 @@ impl Reactor {
             return Ok(poller.clone());
         }
         let poller = Arc::new(Poller::new()?);
-        let (theirs, builder) = (poller.clone(), thread::Builder::new().name("hermes-procid".into()));
+        let (theirs, builder) =
+            (poller.clone(), thread::Builder::new().name("hermes-procid".into()));
         let thread = sys::with_signals_blocked(|| builder.spawn(move || run(&theirs)))?;
         self.worker = Some((poller.clone(), thread));
         Ok(poller)
@@ -150,7 +151,8 @@ fn run(poller: &Arc<Poller>) {
             return;
         }
         let polling = next_poll.left().filter(|_| !reactor.polled.is_empty());
-        let timeout = soonest(reactor.exits.iter().map(|(_, when, _)| when.left()).chain([polling]));
+        let timeout =
+            soonest(reactor.exits.iter().map(|(_, when, _)| when.left()).chain([polling]));
         drop(reactor);
         ready = poller.wait(timeout);
     }

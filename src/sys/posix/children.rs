@@ -111,7 +111,8 @@ pub fn signal(among: Among, signal: i32) {
 
 /// The index of the last of `sources` to be readable. `None` on a signal, or after `timeout`.
 pub fn await_any(sources: &[BorrowedFd<'_>], timeout: Option<Duration>) -> Option<usize> {
-    let mut sources: Vec<_> = sources.iter().map(|fd| PollFd::new(*fd, PollFlags::POLLIN)).collect();
+    let mut sources: Vec<_> =
+        sources.iter().map(|fd| PollFd::new(*fd, PollFlags::POLLIN)).collect();
     poll(&mut sources, super::poll_timeout(timeout)).ok()?;
     sources.iter().rposition(|source| source.any() == Some(true))
 }

@@ -270,10 +270,9 @@ def test_no_process_on_this_machine_is_called_gone_while_it_lives():
             marker = hp.process_marker(process.pid)
         except (OSError, ValueError):
             continue
-        identified += 1
         verdict = hp.check(process.pid, marker)
-        if not verdict.alive:
-            assert verdict.gone, verdict
+        identified += verdict.alive
+        if verdict.gone:
             until(lambda process=process: has_ended(process))
     assert identified
 

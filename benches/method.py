@@ -1,0 +1,59 @@
+"""How every figure is taken: interleaved, as a median, in private namespaces."""
+
+import random
+import signal
+import statistics
+import tempfile
+import timeit
+from collections import defaultdict
+from collections.abc import Callable, Container, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from support import libc, namespaces
+from support.forks import in_fork
+
+Key = TypeVar("Key")
+Result = TypeVar("Result")
+Probe = Callable[[], float]
+
+ROOT = Path(__file__).resolve().parent.parent
+PREPARED = ROOT / ".cache" / "bench"
+BATCH_SECONDS = 0.002
+
+
+def interleave(
+    probes: Mapping[Key, Probe], rounds: int, *, slow: Container[Key] = ()
+) -> dict[Key, float]:
+    """The median of each probe. They take turns in a new order each round; `slow` ones in 1 of 8."""
+    samples = defaultdict(list)
+    for number in range(rounds):
+        for key in random.sample(list(probes), len(probes)):
+            if key not in slow or number % 8 == 0:
+                samples[key].append(probes[key]())
+    return {key: statistics.median(samples[key]) for key in probes}
+
+
+def timed(function: Callable[..., Any], *arguments: Any) -> Probe:
+    """A probe for the seconds of one call, from a batch that is shorter than a time slice."""
+    names = {f"a{index}": argument for index, argument in enumerate(arguments)}
+    timer = timeit.Timer(f"f({', '.join(names)})", globals={"f": function, **names})
+    calls = max(1, int(BATCH_SECONDS / min(timer.repeat(5, 1))))
+    return lambda: timer.timeit(calls) / calls
+
+
+def privately(job: Callable[..., Result], *arguments: Any) -> Result:
+    """Run `job` as PID 1 of new PID, mount and network namespaces. What it leaves dies with it."""
+
+    def enter(scratch: str) -> Result:
+        libc.prctl(libc.PR_SET_PDEATHSIG, signal.SIGKILL)
+        namespaces.furnish(scratch)
+        return job(*arguments)
+
+    def leave(scratch: str) -> Result:
+        namespaces.unshare()
+        libc.prctl(libc.PR_SET_PDEATHSIG, signal.SIGKILL)
+        return in_fork(enter, scratch)
+
+    with tempfile.TemporaryDirectory() as scratch:
+        return in_fork(leave, scratch)

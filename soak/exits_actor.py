@@ -1,5 +1,6 @@
 """Set watches going, fork, and exit in the midst of it. Arguments: a seed, the number of forks."""
 
+import faulthandler
 import os
 import random
 import signal
@@ -64,6 +65,8 @@ def live_as_child() -> None:
     sys.exit()
 
 
+sys.setswitchinterval(0.0002)
+faulthandler.register(signal.SIGUSR1)
 seed, forks = map(int, sys.argv[1:])
 random.seed(seed)
 inherited = getppid_watch(exit_code=9)

@@ -76,6 +76,7 @@ def kill_once(make_argv: Callable[[], list[str]], delay: float | None) -> tuple[
     owner = os.fork()
     if owner == 0:
         own(make_argv, write_end)
+    os.setpgid(owner, owner)
     os.close(write_end)
     began = time.monotonic()
     before, ended = read(pipe, PATIENCE, b"ready") if delay is None else read(pipe, delay)
@@ -86,7 +87,9 @@ def kill_once(make_argv: Callable[[], list[str]], delay: float | None) -> tuple[
         before += more
     assert not ended, f"it ended while its owner lived: {before!r}"
 
-    os.kill(owner, signal.SIGKILL)
+    # The group may hold the supervisor's front. A watcher in it would have nothing left to do.
+    whole_group = make_argv is supervisor_argv and random.random() < 0.3
+    (os.killpg if whole_group else os.kill)(owner, signal.SIGKILL)
     reap_first = random.random() < 0.5
     if reap_first:
         os.waitpid(owner, 0)

@@ -5,20 +5,24 @@ those before it: any other signal found pending when it has ended was meant for 
 """
 
 import contextlib
+import ctypes
 import mmap
 import multiprocessing
 import os
 import re
 import signal
+import time
 from collections import Counter
 from pathlib import Path
 
 from hermes_procid import Process, check, process_marker
+from support import libc
 from support.namespaces import next_pid
 
 PID = 5000
 CHECKERS = 2
 SLOTS, SLOT_SIZE = 64, 256
+CLONE_VM, PAUSE, STACK = 0x100, ctypes.CDLL(None).pause, ctypes.create_string_buffer(1 << 16)
 
 
 class Board:
@@ -72,7 +76,8 @@ def judge(board: Board, number: int, tally: Counter[str], *, signalling: bool) -
     assert not (was_reaped and any(answers)), f"a stranger passed for holder {number}: {answers}"
     assert all(answers) or not still_lives, f"live holder {number} was called gone: {answers}"
     tally["concurrent checks"] += 1
-    tally["checks that overlapped an exit"] += not was_reaped and not still_lives
+    tally["of them on a live holder"] += still_lives
+    tally["of them while the holder was being ended"] += not was_reaped and not still_lives
 
 
 def keep_checking(board: Board, results: "multiprocessing.SimpleQueue[Counter[str]]") -> None:
@@ -88,8 +93,9 @@ def keep_checking(board: Board, results: "multiprocessing.SimpleQueue[Counter[st
 
 
 def spawn_holder() -> None:
+    """It only pauses, in our own memory: so quick that most reuses fall within one clock tick."""
     next_pid(PID)
-    pid = os.posix_spawnp("sleep", ["sleep", "600"], {}, setsigmask=signal.valid_signals())
+    pid = libc.call("clone", PAUSE, ctypes.byref(STACK, len(STACK)), CLONE_VM | signal.SIGCHLD, 0)
     assert pid == PID, f"the new holder got PID {pid}"
 
 
@@ -105,6 +111,7 @@ def run(rounds: int) -> Counter[str]:
     for checker in checkers:
         checker.start()
 
+    signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())  # For the holders.
     previous = None
     for number in range(1, rounds + 2):
         spawn_holder()
@@ -117,6 +124,8 @@ def run(rounds: int) -> Counter[str]:
                 assert not previous.send_signal(signal_of(number - 1))
             tally["reuses"] += 1
         assert holder.send_signal(signal_of(number))
+        if number % 10 == 0:
+            time.sleep(0.0002)  # On few cores, the checkers would seldom meet a live holder.
         board.doomed.value = number
         os.kill(PID, signal.SIGKILL)
         os.waitid(os.P_PID, PID, os.WEXITED | os.WNOWAIT)

@@ -70,7 +70,7 @@ def check_bounds() -> None:
     """Limits on processes do not bind root, so they are counted. Failing ends the namespace."""
     sizes = []
     for pid in psutil.pids():
-        with contextlib.suppress(psutil.NoSuchProcess):
+        with contextlib.suppress(psutil.NoSuchProcess, FileNotFoundError):
             sizes.append(psutil.Process(pid).memory_info().rss)
     assert len(sizes) <= MOST_PROCESSES, f"{len(sizes)} processes"
     assert sum(sizes) <= MOST_MEMORY, f"{sum(sizes)} bytes in use"

@@ -4,6 +4,7 @@ import ast
 import functools
 import math
 import os
+import select
 import shutil
 import signal
 import subprocess
@@ -19,7 +20,7 @@ from hermes_procid.testing import stale_marker
 from support.actors import PYTHON
 from support.family import Family, command, state, wait_until
 from support.kernels import contained, every_kernel, kernel  # noqa: F401
-from support.namespaces import CONTAINER
+from support.namespaces import CONTAINER, mount
 from support.usage import falls_asleep
 
 pytestmark = contained
@@ -464,3 +465,38 @@ def test_an_idle_supervisor_never_wakes():
     with Family("a", "a/b=orphan,listen", wrap=under()) as family:
         family.tell(0)
         assert falls_asleep(*(half.pid for half in both_halves(family)))
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize(("scope", "traits"), [("tree", "hop,setsid"), ("group", "hop")])
+def test_a_process_that_keeps_changing_its_pid_is_caught(scope, traits):
+    with Family("a", f"a/b=ignore,{traits}", wrap=under(grace=0.05, scope=scope)) as family:
+        family.popen.terminate()
+        assert family.popen.wait() == 143
+        assert select.select([family.popen.stdout], [], [], 0)[0], "something holds stdout"
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize("scope", ["tree", "group"])
+def test_without_proc_the_commands_group_is_still_ended(sleeper, scope):
+    mount("tmpfs", "/proc")
+    script = "trap '' TERM; sleep 600 & echo ready; wait"
+    argv = supervised(["sh", "-c", script], owner=process_marker(sleeper.pid), grace=0, scope=scope)
+    with subprocess.Popen(argv, stdout=subprocess.PIPE) as supervisor:
+        supervisor.stdout.readline()
+        supervisor.terminate()
+        assert supervisor.communicate() == (b"", None)
+    assert supervisor.returncode == 143
+
+
+@pytest.mark.parametrize("grace", [0, 1e-9, 1e300, math.inf])
+def test_any_grace_survives_the_command_line(grace):
+    assert run(supervised(python("print('ran')"), grace=grace)) == (0, "ran\n", "")
+
+
+@pytest.mark.posix
+def test_the_client_sees_the_command_close_its_stdout():
+    argv = supervised(python("import os; os.close(1); os.read(0, 1)"))
+    with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as supervisor:
+        assert supervisor.stdout.read() == b""
+        assert supervisor.poll() is None

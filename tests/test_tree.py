@@ -7,6 +7,7 @@ import signal
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import psutil
 import pytest
@@ -14,9 +15,10 @@ import pytest
 from hermes_procid import Process
 from support import seccomp
 from support.family import Family, state, wait_until
+from support.family_actor import become_nobody
 from support.forks import in_fork
 from support.kernels import contained, every_kernel, kernel  # noqa: F401
-from support.namespaces import CONTAINER
+from support.namespaces import CONTAINER, mount
 from support.usage import spare_descriptors
 
 pytestmark = contained
@@ -264,3 +266,22 @@ def test_two_shells_then_a_server_that_ignores_term():
         terminated, killed, survivors = end(family.popen.pid, 0.5)
         assert (len(terminated), killed, survivors) == (2, family.pids(), [])
         assert family.drain() == []
+
+
+@pytest.mark.isolated
+@every_kernel
+@pytest.mark.parametrize("hidepid", [0, 2])
+def test_another_users_member_survives_and_does_not_save_the_rest(hidepid):
+    if Path("/proc/self/uid_map").read_text().split()[2] == "1":
+        pytest.skip("a second user needs root")
+
+    def end_as_nobody(pid):
+        mount("proc", "/proc", f"hidepid={hidepid}")
+        become_nobody()
+        return end(pid, 0.5)
+
+    members = ["a=nobody", "a/sudo", "a/sudo/b=nobody", "a/c=nobody,ignore"]
+    with Family(*members) as family:
+        terminated, killed, survivors = in_fork(end_as_nobody, family["a"])
+        assert (terminated, killed) == (family.pids("a", "a/sudo/b"), family.pids("a/c"))
+        assert (survivors, family.living()) == (family.pids("a/sudo"), ["a/sudo"])

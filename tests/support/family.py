@@ -47,7 +47,7 @@ class Family:
         self._members = {}
         self.terms = []
         traits = {path: traits for path, _, traits in (word.partition("=") for word in members)}
-        while len(self._members) < len(members):
+        for _ in members:
             assert self.hear(), "the family did not start"
         for path in traits:
             if "stop" in traits[path]:

@@ -13,6 +13,8 @@ process. A member prints `PATH ready PID` once its traits hold and its children 
     thread   is started by a thread of its parent
     stop     stops itself once it is ready
     breed    keeps forking, with at most BROOD children at a time
+    hop      keeps forking and exiting, each time into a new session if it has `setsid`
+    nobody   becomes another user, once its children have been started
     listen   exits with the status that it reads from stdin, a line at a time
 
 Windows has `thread` and `listen` only. No member outlives LIFETIME.
@@ -24,6 +26,8 @@ import sys
 import time
 
 LIFETIME = 300
+HOPS = 20_000
+PR_SET_DUMPABLE = 4
 BROOD = 8
 MEMBERS = {
     path: traits.split(",") for path, _, traits in (word.partition("=") for word in sys.argv[1:])
@@ -95,6 +99,23 @@ def breed():
     os._exit(0)
 
 
+def hop(traits):
+    for _ in range(HOPS):
+        if os.fork():
+            break
+        if "setsid" in traits:
+            os.setsid()
+    os._exit(0)
+
+
+def become_nobody():
+    import ctypes
+
+    os.setuid(65534)
+    # The change of user has hidden this process from that user too.
+    ctypes.CDLL(None).prctl(PR_SET_DUMPABLE, 1, 0, 0, 0)
+
+
 def term_handler(path, traits):
     def handle(*_):
         say(path, "term")
@@ -120,15 +141,20 @@ def live(path):
     signal.signal(signal.SIGTERM, term_handler(path, traits))
     for child in [child for child in MEMBERS if child.rpartition("/")[0] == path]:
         (start_from_thread if "thread" in MEMBERS[child] else start)(child)
+    if "nobody" in traits:
+        become_nobody()
     say(path, "ready")
     if "stop" in traits:
         os.kill(os.getpid(), signal.SIGSTOP)
     if "breed" in traits:
         breed()
+    if "hop" in traits:
+        hop(traits)
     if "listen" in traits:
         os._exit(int(sys.stdin.readline() or 0))
     rest()
 
 
-signal.signal(signal.SIGINT, signal.SIG_DFL)
-live(next(iter(MEMBERS)))
+if __name__ == "__main__":
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    live(next(iter(MEMBERS)))

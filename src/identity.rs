@@ -24,6 +24,7 @@ pub struct Observed {
 pub enum Detail {
     /// Nothing more, if there is a unique number.
     Unique,
+    /// The start too, as a marker that leaves this process needs.
     Full,
 }
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::error::Error;
+use crate::identity::Detail;
 use crate::marker::Marker;
 use crate::pid::Pid;
 use crate::process::Process;
@@ -55,11 +56,13 @@ impl Whom {
 
     pub fn look_up(self) -> Lookup {
         match self {
-            Self::Owner(marker) => match Process::from_record(marker.pid, Record::Marker(marker)) {
-                Ok(process) => Lookup::Found(Subject::Pinned(process.into())),
-                Err(Error::Gone(_)) => Lookup::Gone,
-                Err(doubt) => Lookup::Unseen(doubt.to_string()),
-            },
+            Self::Owner(marker) => {
+                match Process::from_record(marker.pid, Record::Marker(marker), Detail::Unique) {
+                    Ok(process) => Lookup::Found(Subject::Pinned(process.into())),
+                    Err(Error::Gone(_)) => Lookup::Gone,
+                    Err(doubt) => Lookup::Unseen(doubt.to_string()),
+                }
+            }
             Self::Parent(expected) => look_up_parent(expected),
         }
     }
@@ -73,10 +76,10 @@ fn look_up_parent(expected: Option<Pid>) -> Lookup {
         }
         Err(error) => return Lookup::Unseen(format!("The parent's PID cannot be read: {error}.")),
     };
-    let pinned = Process::open(parent);
+    let pinned = Process::open(parent, Detail::Unique);
     // Windows never updates a parent's PID, which may by now be dead, or a younger process's.
     let stale = cfg!(windows)
-        && match (&pinned, Process::open(Pid::current())) {
+        && match (&pinned, Process::open(Pid::current(), Detail::Unique)) {
             (Ok(parent), Ok(this)) => !select::may_descend(&this.marker, &parent.marker),
             _ => matches!(pinned, Err(Error::Gone(_))),
         };

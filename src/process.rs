@@ -34,14 +34,14 @@ impl Process {
     }
 
     /// Whoever has the PID now.
-    pub fn open(pid: Pid) -> Result<Self, Error> {
-        let seen = observe(pid, Detail::Full).map_err(Error::doubt(pid))?.live();
+    pub fn open(pid: Pid, detail: Detail) -> Result<Self, Error> {
+        let seen = observe(pid, detail).map_err(Error::doubt(pid))?.live();
         Self::pinned(pid, seen.ok_or_else(|| Error::exited(pid))?).map_err(Error::doubt(pid))
     }
 
     /// Only on the reason `match`.
-    pub fn from_record(pid: Pid, record: Record) -> Result<Self, Error> {
-        match identity::find(pid, record, None, Detail::Full).map_err(Error::doubt(pid))? {
+    pub fn from_record(pid: Pid, record: Record, detail: Detail) -> Result<Self, Error> {
+        match identity::find(pid, record, None, detail).map_err(Error::doubt(pid))? {
             (_, Some(seen)) => Self::pinned(pid, seen).map_err(Error::doubt(pid)),
             (reason, None) => Err(Verdict::new(pid, Ok(reason)).into()),
         }

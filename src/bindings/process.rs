@@ -12,6 +12,7 @@ use super::convert::{self, Any};
 use super::errors::invalid_pid;
 use super::watch::{self, Address, Watch};
 use crate::error::Error;
+use crate::identity::Detail;
 use crate::owner::{Lookup, Subject};
 use crate::pid::Pid;
 use crate::process;
@@ -67,14 +68,14 @@ impl Process {
     #[new]
     fn new(pid: &Any<'_>) -> PyResult<Self> {
         let (py, pid) = (pid.py(), valid_pid(pid)?);
-        Ok(py.detach(|| process::Process::open(pid))?.into())
+        Ok(py.detach(|| process::Process::open(pid, Detail::Full))?.into())
     }
 
     /// The process that `marker` was taken from, only if `check` gives the reason `match`.
     #[staticmethod]
     fn from_marker(pid: &Any<'_>, marker: &Any<'_>) -> PyResult<Self> {
         let (py, pid, record) = (pid.py(), valid_pid(pid)?, convert::value(marker).record());
-        Ok(py.detach(|| process::Process::from_record(pid, record))?.into())
+        Ok(py.detach(|| process::Process::from_record(pid, record, Detail::Full))?.into())
     }
 
     #[getter]

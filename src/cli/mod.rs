@@ -10,6 +10,7 @@ use std::path::Path;
 use serde_json::json;
 
 use crate::error::Error;
+use crate::identity::Detail;
 use crate::owner::Whom;
 use crate::pid::Pid;
 use crate::process::Process;
@@ -101,7 +102,8 @@ fn kill(arguments: &Arguments) -> Outcome {
     let [pid, marker] = arguments.exactly(["PID", "MARKER"])?;
     let grace = arguments.grace()?;
     let pid = pid.pid().ok_or(Error::from(Verdict::INVALID_PID));
-    let process = match pid.and_then(|pid| Process::from_record(pid, marker.record())) {
+    let process = match pid.and_then(|pid| Process::from_record(pid, marker.record(), Detail::Full))
+    {
         Ok(process) => process,
         Err(Error::Gone(verdict)) => {
             print(verdict);

@@ -25,15 +25,15 @@ pub fn run(plan: &Plan, owner: Option<Subject>) -> i32 {
 
 fn split(plan: &Plan, owner: Option<Subject>) -> io::Result<i32> {
     signals::hold()?;
-    sys::adopt_orphans();
-    let inherited = scope::inherited_children();
+    let adopts = sys::adopt_orphans();
+    let inherited = scope::inherited();
     let (front_end, keeper_end) = UnixStream::pair()?;
     // Only the front can tell whether its parent has changed.
     let by_front = matches!(owner, Some(Subject::Parent(_)));
     if let Some(keeper) = children::fork_into_session()? {
         drop(keeper_end);
-        let teardown = Teardown { plan, spared: &inherited };
-        return front(&teardown, keeper, front_end, owner.filter(|_| by_front));
+        let teardown = |command| Teardown::new(plan, command, &inherited, adopts);
+        return front(teardown, keeper, front_end, owner.filter(|_| by_front));
     }
     drop(front_end);
     // The front takes an exit to mean that the scope has been ended, and only a signal otherwise.
@@ -49,8 +49,8 @@ fn status(ending: Ending) -> i32 {
     }
 }
 
-fn front(
-    teardown: &Teardown<'_>,
+fn front<'a>(
+    teardown: impl FnOnce(Pid) -> Teardown<'a>,
     keeper: Pid,
     mut line: UnixStream,
     mut owner: Option<Subject>,
@@ -76,13 +76,13 @@ fn front(
         && line.read_exact(&mut command).is_ok()
         && let Some(command) = Pid::new(i32::from_ne_bytes(command))
     {
-        teardown.run(command, &signals);
+        teardown(command).run(&signals);
     }
     Ok(status(signalled.unwrap_or(ending)))
 }
 
 fn keep(plan: &Plan, line: &UnixStream, owner: Option<Subject>) -> io::Result<i32> {
-    sys::adopt_orphans();
+    let adopts = sys::adopt_orphans();
     let signals = Signals::listen()?;
     let poller = Poller::new()?;
     let mut registration = owner.as_ref().and_then(|owner| poller.add(owner.handle()?, 0));
@@ -92,6 +92,7 @@ fn keep(plan: &Plan, line: &UnixStream, owner: Option<Subject>) -> io::Result<i3
     command.args(&plan.command[1..]);
     let command = children::spawn_in_session(command, line.try_clone()?)?;
     let _ = children::release_stdio();
+    let teardown = Teardown::new(plan, command, &[], adopts);
 
     let code = loop {
         if let Some(signal) = signals.take() {
@@ -115,7 +116,7 @@ fn keep(plan: &Plan, line: &UnixStream, owner: Option<Subject>) -> io::Result<i3
         // The kernel reports an end once, perhaps a moment before it shows.
         registration = registration.filter(|_| ready != Some(2));
     };
-    Teardown { plan, spared: &[] }.run(command, &signals);
+    teardown.run(&signals);
     Ok(code)
 }
 

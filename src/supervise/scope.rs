@@ -4,6 +4,7 @@ use std::os::fd::AsFd;
 use std::time::Duration;
 
 use super::{Plan, Scope, warn};
+use crate::identity::Detail;
 use crate::pid::Pid;
 use crate::process::Process;
 use crate::sys;
@@ -12,75 +13,84 @@ use crate::sys::posix::signals::Signals;
 use crate::tree::{self, KILL_PATIENCE, Target};
 use crate::wait::Deadline;
 
-/// Children that came with this process through exec. They are not the command's.
-pub fn inherited_children() -> Vec<Process> {
-    let list = || Process::open(Pid::current()).ok()?.descendants(true).ok();
-    children::exists(Among::All).then(list).flatten().unwrap_or_default()
+fn this_process() -> Option<Process> {
+    Process::open(Pid::current(), Detail::Unique).ok()
 }
 
-pub struct Teardown<'a> {
-    pub plan: &'a Plan,
-    pub spared: &'a [Process],
+/// Descendants that came with this process through exec. They are not the command's.
+pub fn inherited() -> Vec<Process> {
+    let list = || this_process()?.descendants(true).ok();
+    children::exists(Among::All).then(list).flatten().unwrap_or_default()
 }
 
 fn reap_all() {
     while children::reap(Among::All).is_some() {}
 }
 
-impl Teardown<'_> {
-    /// `command` leads the group, and must not have been reaped, so that the number is still its own.
-    pub fn run(&self, command: Pid, signals: &Signals) {
+pub struct Teardown<'a> {
+    plan: &'a Plan,
+    /// It leads the process group.
+    command: Pid,
+    spared: &'a [Process],
+    root: Option<Process>,
+    adopts: bool,
+}
+
+impl<'a> Teardown<'a> {
+    /// `adopts` says whether this process is a subreaper.
+    pub fn new(plan: &'a Plan, command: Pid, spared: &'a [Process], adopts: bool) -> Self {
+        Self { plan, command, spared, root: this_process(), adopts }
+    }
+
+    /// The command must not have been reaped, so that the group's number is still its own.
+    pub fn run(&self, signals: &Signals) {
+        let group = Among::Group(self.command);
         let grace = Deadline::after(self.plan.grace);
-        let group = Among::Group(command);
-        match self.terminate(command, true, self.plan.grace) {
-            Some(survivors) if survivors.is_empty() => {}
-            Some(survivors) => {
+        let limit = Deadline::after(self.plan.grace.saturating_add(KILL_PATIENCE));
+        if self.adopts {
+            reap_all();
+            if !children::exists(Among::All) {
+                return;
+            }
+        }
+        let whole = self.plan.scope == Scope::Tree && self.spared.is_empty();
+        let mut strays = Some(self.command);
+        // A process that forks and exits at once can slip through any listing, but the kernel knows
+        // whether we still have a child.
+        while let Some(survivors) = self.terminate(strays.take(), grace) {
+            reap_all();
+            if !survivors.is_empty() {
                 let pids: Vec<_> = survivors.iter().map(Pid::to_string).collect();
                 return warn(format_args!("could not end process {}", pids.join(", ")));
             }
-            // Without a process table, the group is all that can be reached.
-            None => [sys::TERM, sys::CONT]
-                .into_iter()
-                .for_each(|signal| children::signal(group, signal)),
-        }
-
-        // A process that forks and exits at once can slip through any listing, but the kernel knows
-        // whether we still have a child.
-        let whole = self.plan.scope == Scope::Tree && self.spared.is_empty();
-        let limit =
-            Deadline::after(grace.left().unwrap_or(Duration::MAX).saturating_add(KILL_PATIENCE));
-        let mut listable = true;
-        loop {
-            reap_all();
-            let ours = if whole && listable { Among::All } else { group };
-            if !children::exists(ours) || limit.has_passed() {
+            if !children::exists(if whole { Among::All } else { group }) || limit.has_passed() {
                 return;
             }
             if grace.has_passed() {
                 children::signal(group, sys::KILL);
             }
-            let left = grace.left().unwrap_or(Duration::MAX);
-            listable = listable && self.terminate(command, false, left).is_some();
-            if !listable {
-                let until = if grace.has_passed() { limit } else { grace };
-                children::await_any(&[signals.as_fd()], until.left());
+        }
+        // Without a process table, the group is all that can be reached.
+        for (signal, deadline) in [(sys::TERM, grace), (sys::KILL, limit)] {
+            children::signal(group, signal);
+            children::signal(group, sys::CONT);
+            while children::exists(group) && !deadline.has_passed() {
+                children::await_any(&[signals.as_fd()], deadline.left());
                 signals.take();
+                reap_all();
             }
         }
     }
 
-    /// Returns the survivors, or `None` if the processes could not be listed.
-    fn terminate(&self, command: Pid, with_strays: bool, grace: Duration) -> Option<Vec<Pid>> {
-        let target = Target {
-            root: &Process::open(Pid::current()).ok()?,
-            group: (self.plan.scope == Scope::Group).then_some(command),
-            strays: with_strays.then_some(command),
-            spared: self.spared,
-        };
+    /// Returns the survivors, or `None` if the processes cannot be listed.
+    fn terminate(&self, strays: Option<Pid>, grace: Deadline) -> Option<Vec<Pid>> {
+        let group = (self.plan.scope == Scope::Group).then_some(self.command);
+        let target = Target { root: self.root.as_ref()?, group, strays, spared: self.spared };
         let mut pause = || {
             reap_all();
             Ok(())
         };
+        let grace = grace.left().unwrap_or(Duration::MAX);
         Some(tree::terminate(&target, grace, &mut pause).ok()?.survivors)
     }
 }

@@ -36,8 +36,14 @@ pub fn hold() -> io::Result<()> {
 pub(super) fn reset() -> io::Result<()> {
     // nix has no real-time signals. A number that cannot be set is refused, which is harmless.
     for signal in 1..=64 {
-        // SAFETY: the default action runs none of our code.
-        unsafe { libc::signal(signal, libc::SIG_DFL) };
+        // SAFETY: the default action runs none of our code. It is all zeros in the kernel's layout.
+        unsafe {
+            #[cfg(target_os = "macos")]
+            libc::signal(signal, libc::SIG_DFL);
+            // glibc refuses to set 32 and 33, which its own `posix_spawn` leaves ignored.
+            #[cfg(not(target_os = "macos"))]
+            libc::syscall(libc::SYS_rt_sigaction, signal, [0u64; 4].as_ptr(), 0usize, 8usize);
+        }
     }
     Ok(SigSet::empty().thread_set_mask()?)
 }

@@ -25,7 +25,7 @@ BATCH_SECONDS = 0.002
 def interleave(
     probes: Mapping[Key, Probe], rounds: int, *, slow: Container[Key] = ()
 ) -> dict[Key, float]:
-    """The median of each probe. They take turns in a new order each round; `slow` ones in 1 of 8."""
+    """Each probe's median. The order is new each round, and `slow` ones run in 1 round of 8."""
     samples = defaultdict(list)
     for number in range(rounds):
         for key in random.sample(list(probes), len(probes)):

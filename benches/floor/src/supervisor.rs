@@ -26,7 +26,9 @@ extern "C" fn main(_: c_int, argv: *const *mut c_char) -> c_int {
             libc::setsid();
             libc::prctl(libc::PR_SET_CHILD_SUBREAPER, 1);
             let (mut command, argv) = (0, argv.add(1));
-            if libc::posix_spawnp(&mut command, *argv, null(), null(), argv, environ) != 0 {
+            let mut session = std::mem::zeroed();
+            libc::posix_spawnattr_setflags(&mut session, libc::POSIX_SPAWN_SETSID as _);
+            if libc::posix_spawnp(&mut command, *argv, null(), &session, argv, environ) != 0 {
                 return 127;
             }
             libc::poll([owner, ending(command)].as_mut_ptr(), 2, -1);

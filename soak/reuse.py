@@ -89,6 +89,8 @@ def keep_checking(board: Board, results: "multiprocessing.SimpleQueue[Counter[st
         newest = board.born.value
         for number in range(max(newest - 1, 1), newest + 1):
             judge(board, number, tally, signalling=calls < 100 or number < newest)
+        if calls > 2:
+            time.sleep(0.0001)  # Let the PID change hands, and wake in the middle of that.
     results.put(tally)
 
 

@@ -254,3 +254,26 @@ def test_idle_watches_never_wake(actor, sleeper):
     actor.start(code, pid=sleeper.pid)
     actor.hear()
     assert falls_asleep(actor.pid)
+
+
+@pytest.mark.posix
+def test_a_fork_during_another_threads_first_watch_leaves_the_child_able_to_watch(actor):
+    """A module that is being imported at a fork stays locked in the child for ever."""
+    code = """
+        process, forking_time = hp.Process(pid), threading.Event()
+        def dawdle_in_imports(event, _):
+            if event == "exec" and threading.current_thread().name == "first":
+                forking_time.set()
+                time.sleep(0.05)
+        sys.addaudithook(dawdle_in_imports)
+        def first_watch():
+            process.on_exit(int)
+            forking_time.set()
+        threading.Thread(target=first_watch, name="first").start()
+        forking_time.wait()
+        if (child := os.fork()) == 0:
+            signal.alarm(20)
+            os._exit(not process.on_exit(int).active)
+        os.waitpid(child, 0)[1]
+    """
+    assert actor(code, pid=os.getpid()) == 0

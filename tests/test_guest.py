@@ -32,10 +32,9 @@ def state():
     handlers = [signal.getsignal(number) for number in signal.valid_signals()]
     masks = []
     if psutil.LINUX:
-        masks = [line for line in open("/proc/self/status") if line[:6] in ("SigBlk", "SigIgn")]
-        # The C library catches signals 32 and 33 for itself once there is a thread.
-        caught = [line for line in open("/proc/self/status") if line.startswith("SigCgt")]
-        masks.append(int(caught[0].split()[1], 16) & ~(3 << 31))
+        lines = [line.split() for line in open("/proc/self/status") if line.startswith("Sig")]
+        # The C library takes signals 32 to 34 for itself once there is a thread.
+        masks = [int(mask, 16) & ~(7 << 31) for name, mask in lines if name != "SigQ:"]
     held = None if psutil.WINDOWS else (this.num_threads(), this.num_fds())
     return {"signals": (handlers, masks), "held": held, "environment": dict(os.environ)}
 """
@@ -72,9 +71,9 @@ print([name for name in set(sys.modules) - before if not name.startswith("hermes
 
 
 def test_a_watch_changes_no_signal_setting_and_leaves_no_thread(actor, owner):
-    actor(f"{STATE}\nbefore = state()")
+    before = actor(f"{STATE}\nbefore = state(); repr(before['signals'])")
     actor("watch = hp.getppid_watch(lambda: None, owner=owner)", owner=owner)
-    assert actor("state()['signals'] == before['signals']")
+    assert actor("repr(state()['signals'])") == before
     actor("watch.cancel()")
     until(lambda: actor("threading.active_count()") == 1)
     if not psutil.WINDOWS:
@@ -182,6 +181,24 @@ def poll():
     while True:
         watch.wait(0.0001), hp.check(os.getpid(), alive)
 threading.Thread(target=poll, daemon=True).start()
+""",
+    "called back into by daemons": """
+class SlowPath:
+    def __fspath__(self):
+        time.sleep(0.001)
+        return "witness"
+this = hp.Process(os.getpid())
+def repeat(call):
+    while True:
+        call()
+for call in (
+    lambda: hp.check(os.getpid(), alive, witness=SlowPath()),
+    lambda: hp.supervised([SlowPath()]),
+    lambda: this.on_exit(print).cancel(),
+    lambda: hp.getppid_watch(print, owner=alive).cancel(),
+):
+    threading.Thread(target=repeat, args=[call], daemon=True).start()
+time.sleep(0.05)
 """,
     "started at exit": "atexit.register(hp.getppid_watch, owner=alive)",
 }

@@ -70,12 +70,12 @@ fn push_number(text: &mut String, number: u64) {
     text.extend((0..=last).rev().map(digit));
 }
 
-fn read_number(text: &str) -> Result<Option<u64>, BadMarker> {
-    text.bytes().try_fold(None, |number: Option<u64>, letter| {
-        let digit = letter.checked_sub(DIGITS[0]).filter(|digit| *digit < 16);
-        let shifted = number.unwrap_or(0).checked_mul(16);
-        Ok(Some(shifted.ok_or(BadMarker)? + u64::from(digit.ok_or(BadMarker)?)))
-    })
+fn read_number(letters: &[u8]) -> Result<Option<u64>, BadMarker> {
+    let digits = letters.iter().map(|letter| letter.wrapping_sub(DIGITS[0]));
+    if letters.len() > 16 || digits.clone().any(|digit| digit > 15) {
+        return Err(BadMarker);
+    }
+    Ok(digits.map(u64::from).reduce(|number, digit| number * 16 + digit))
 }
 
 impl fmt::Display for Marker {
@@ -97,15 +97,16 @@ impl FromStr for Marker {
     type Err = BadMarker;
 
     fn from_str(text: &str) -> Result<Self, BadMarker> {
-        let (body, checksum) = text.split_at(text.rfind('.').ok_or(BadMarker)? + 1);
-        let padded = checksum.len() > 1 && checksum.starts_with('a');
-        if padded || read_number(checksum)? != Some(digest(body.as_bytes())) {
-            return Err(BadMarker);
-        }
-        let mut parts = body.strip_prefix(PREFIX).ok_or(BadMarker)?.split_terminator('.');
+        let fields = text.strip_prefix(PREFIX).ok_or(BadMarker)?.as_bytes();
+        let mut parts = fields.split(|byte| *byte == b'.');
         let mut fields = Fields::default();
         for field in &mut fields {
             *field = read_number(parts.next().ok_or(BadMarker)?)?;
+        }
+        let checksum = parts.next().ok_or(BadMarker)?;
+        let body = &text.as_bytes()[..text.len() - checksum.len()];
+        if matches!(checksum, [b'a', _, ..]) || read_number(checksum)? != Some(digest(body)) {
+            return Err(BadMarker);
         }
         Self::from_fields(fields).filter(|_| parts.next().is_none()).ok_or(BadMarker)
     }

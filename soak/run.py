@@ -78,7 +78,7 @@ def check_bounds() -> None:
 
 def be_init(job: Callable[[], None], load: int, scratch: str) -> int:
     """As PID 1: make the load, start `job`, reap orphans and keep the bounds."""
-    os.setsid()
+    os.setpgid(0, 0)  # Not a new session, which the scheduler may exempt from `nice`.
     namespaces.furnish(scratch)
     resource.setrlimit(resource.RLIMIT_DATA, (MOST_MEMORY, MOST_MEMORY))
     for _ in range(load):

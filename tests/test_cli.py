@@ -13,7 +13,7 @@ import pytest
 from hermes_procid import check, process_marker, stable_start_time
 from hermes_procid.testing import stale_marker
 from support import seccomp
-from support.family import Family
+from support.family import Family, ample_grace
 from support.forks import in_fork
 from support.kernels import RESTRICTIONS, contained, every_kernel, kernel  # noqa: F401
 from support.namespaces import CONTAINER, mount
@@ -183,7 +183,8 @@ def test_kill_ends_the_tree_and_may_be_repeated(form):
 @pytest.mark.posix
 def test_kill_sends_term_and_then_kill():
     with Family("a=note") as family:
-        assert cli("kill", family["a"], process_marker(family["a"]), "--grace", 1)[0] == 0
+        marker = process_marker(family["a"])
+        assert cli("kill", family["a"], marker, "--grace", ample_grace())[0] == 0
         assert (family.drain(), family.popen.wait()) == (["a"], -9)
 
 

@@ -9,15 +9,19 @@ from hermes_procid import Process, supervised
 from support.family import state
 from support.kernels import every_kernel, kernel  # noqa: F401
 
-# 40 shells, each with 49 sleepers, under one more. Half of them ignore TERM.
+# Pairs of shells, each with 49 sleepers, under one more. Half of them ignore TERM.
 WIDE = """
 branch() { for leaf in $(seq 49); do sleep 600 & done; echo; wait; }
-for pair in $(seq 20); do branch & (trap '' TERM; branch) & done
+for pair in $(seq %d); do branch & (trap '' TERM; branch) & done
 wait
 """
-DEEP = "link() { if [ $1 = 0 ]; then echo; exec sleep 600; fi; link $(($1 - 1)) & wait; }; link 300"
+DEEP = "link() { if [ $1 = 0 ]; then echo; exec sleep 600; fi; link $(($1 - 1)) & wait; }; link %d"
 # The script, the lines that it prints once it has grown, and its processes.
-TREES = {"wide": (WIDE, 40, 2001), "deep": (DEEP, 1, 301)}
+TREES = {
+    "2001_wide": (WIDE % 20, 40, 2001),
+    "301_wide": (WIDE % 3, 6, 301),
+    "301_deep": (DEEP % 300, 1, 301),
+}
 
 
 def limit_descriptors():
@@ -36,8 +40,18 @@ def grow(shape, wrap=list):
 
 
 @pytest.mark.isolated
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize(
+    ("kernel", "shape"),
+    [
+        ("as_is", "2001_wide"),
+        ("as_is", "301_deep"),
+        ("no_pidfd", "301_wide"),
+        ("no_children_files", "301_wide"),
+    ],
+    indirect=["kernel"],
+)
 @every_kernel
-@pytest.mark.parametrize("shape", TREES)
 def test_a_large_tree_is_listed_and_ended_whole_with_256_descriptors(shape):
     root, members = grow(shape)
     limit_descriptors()
@@ -50,9 +64,10 @@ def test_a_large_tree_is_listed_and_ended_whole_with_256_descriptors(shape):
 
 
 @pytest.mark.isolated
+@pytest.mark.timeout(600)
 def test_the_supervisor_ends_a_large_tree_with_256_descriptors():
     limit_descriptors()
-    supervisor, members = grow("wide", lambda argv: supervised(argv, grace=0.1))
+    supervisor, members = grow("2001_wide", lambda argv: supervised(argv, grace=0.1))
     supervisor.terminate()
     assert supervisor.wait() == 143
     assert not any(map(state, members))

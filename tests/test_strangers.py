@@ -13,7 +13,7 @@ import pytest
 
 from hermes_procid import Process, process_marker, supervised
 from hermes_procid.testing import stale_marker
-from support.family import Family, wait_until
+from support.family import Family, ample_grace, wait_until
 from support.forks import Decoy
 from support.kernels import every_kernel, kernel  # noqa: F401
 from support.namespaces import next_pid
@@ -124,11 +124,7 @@ def test_a_wait_in_progress_does_not_pass_to_the_next_holder(sleeper):
     with ThreadPoolExecutor(1) as pool:
         waiting = pool.submit(process.wait_gone)
         assert not process.wait_gone(0.02)
-        sleeper.kill()
-        sleeper.wait()
-        # The thread of a callback could take the PID first, so this is not forced.
-        next_pid(process.pid)
-        with Decoy():
+        with replace(sleeper):
             assert waiting.result() and fired.wait()
 
 
@@ -166,7 +162,7 @@ def test_kill_spares_the_same_pid_and_start_from_elsewhere(reason, status):
 @every_kernel
 def test_terminate_tree_spares_a_pid_that_is_reused_during_the_grace():
     with Family("a", "a/b=note", "a/c=setsid") as family, ThreadPoolExecutor(1) as pool:
-        ending = pool.submit(Process(family["a"]).terminate_tree, 1)
+        ending = pool.submit(Process(family["a"]).terminate_tree, ample_grace())
         family.popen.wait()
         with replace_orphan(family["a/c"], leader=True) as member, Decoy(family["a"]) as root:
             assert ending.result().killed == [family["a/b"]]
@@ -176,11 +172,10 @@ def test_terminate_tree_spares_a_pid_that_is_reused_during_the_grace():
 @every_kernel
 @pytest.mark.parametrize("scope", ["tree", "group"])
 def test_the_supervisor_spares_a_pid_that_is_reused_during_the_grace(scope):
-    wrap = partial(supervised, grace=1, scope=scope)
+    wrap = partial(supervised, grace=ample_grace(), scope=scope)
     with Family("a=note", "a/b=orphan", wrap=wrap) as family:
         family.popen.terminate()
         assert family.hear() == ("a", "term")
-        # A supervisor that keeps the zombie until the end protects the PID just as well.
         with replace_orphan(family["a/b"], leader=True) as decoy:
             assert family.popen.wait() == 143
             assert decoy.signals() == []

@@ -18,7 +18,7 @@ import hermes_procid
 from hermes_procid import process_marker, stable_start_time, supervised
 from hermes_procid.testing import stale_marker
 from support.actors import PYTHON
-from support.family import Family, command, state, wait_until
+from support.family import Family, ample_grace, command, state, wait_until
 from support.kernels import contained, every_kernel, kernel  # noqa: F401
 from support.namespaces import CONTAINER, mount
 from support.usage import falls_asleep
@@ -348,7 +348,7 @@ def test_each_half_ends_the_scope_with_the_grace_if_the_other_dies(half, scope):
 def test_a_half_that_is_killed_during_the_grace_leaves_no_survivor(half, scope):
     """An MCP client sends TERM, and KILL two seconds later, which is within the default grace."""
     members = ["a=note", "a/b=ignore,orphan"]
-    with Family(*members, wrap=under(grace=0.5, scope=scope)) as family:
+    with Family(*members, wrap=under(grace=ample_grace(), scope=scope)) as family:
         halves = both_halves(family)
         family.popen.terminate()
         assert family.hear() == ("a", "term")
@@ -360,13 +360,14 @@ def test_a_half_that_is_killed_during_the_grace_leaves_no_survivor(half, scope):
 @pytest.mark.posix
 @pytest.mark.parametrize("scope", ["tree", "group"])
 def test_kill_follows_the_grace_and_term_comes_once(scope):
-    with Family("a=note", "a/b=note", wrap=under(grace=1, scope=scope)) as family:
+    grace = ample_grace()
+    with Family("a=note", "a/b=note", wrap=under(grace=grace, scope=scope)) as family:
         began = time.monotonic()
         family.popen.terminate()
         family.hear()
         family.popen.terminate()
         assert family.popen.wait() == 143
-        assert time.monotonic() - began >= 1
+        assert time.monotonic() - began >= grace
         assert family.drain() == ["a", "a/b"]
 
 

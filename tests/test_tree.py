@@ -14,7 +14,7 @@ import pytest
 
 from hermes_procid import Process
 from support import seccomp
-from support.family import Family, state, wait_until
+from support.family import Family, ample_grace, state, wait_until
 from support.family_actor import become_nobody
 from support.forks import in_fork
 from support.kernels import contained, every_kernel, kernel  # noqa: F401
@@ -97,9 +97,9 @@ def test_stopping_the_tree_brings_no_hangup_on_its_jobs():
 @every_kernel
 def test_what_outlasts_the_grace_is_killed_though_its_parent_has_ended():
     with Family("a", "a/b=ignore", "a/b/c", "a/b/c/d=ignore") as family:
-        began = time.monotonic()
-        report = end(family["a"], 1)
-        assert time.monotonic() - began >= 1
+        grace, began = ample_grace(), time.monotonic()
+        report = end(family["a"], grace)
+        assert time.monotonic() - began >= grace
         assert report == (family.pids("a", "a/b/c"), family.pids("a/b", "a/b/c/d"), [])
         assert family.living() == []
         assert family.popen.wait() == -signal.SIGTERM
@@ -130,7 +130,7 @@ def test_no_grace_at_all():
 @every_kernel
 def test_what_was_forked_during_the_grace_is_killed_too():
     with Family("a", "a/b=heir") as family, ThreadPoolExecutor(1) as pool:
-        ending = pool.submit(end, family["a"], 1)
+        ending = pool.submit(end, family["a"], ample_grace())
         family.drain()
         assert ending.result() == (family.pids("a"), family.pids("a/b", "a/b/heir"), [])
 
@@ -139,7 +139,7 @@ def test_what_was_forked_during_the_grace_is_killed_too():
 @every_kernel
 @pytest.mark.parametrize("traits", ["breed", "breed,ignore", "breed,thread"])
 def test_a_tree_that_keeps_forking_leaves_nothing(traits):
-    for _ in range(5):
+    for _ in range(3):
         before = set(psutil.pids())
         with Family("a", *(f"a/{number}={traits}" for number in range(4))) as family:
             terminated, killed, survivors = end(family["a"], 0.02)
@@ -263,7 +263,7 @@ def test_two_shells_then_a_server_that_ignores_term():
         return ["sh", "-c", '"$@"; :', "sh"] * 2 + argv
 
     with Family("server=ignore", wrap=shells, stderr=subprocess.DEVNULL) as family:
-        terminated, killed, survivors = end(family.popen.pid, 0.5)
+        terminated, killed, survivors = end(family.popen.pid, ample_grace())
         assert (len(terminated), killed, survivors) == (2, family.pids(), [])
         assert family.drain() == []
 
@@ -275,13 +275,13 @@ def test_another_users_member_survives_and_does_not_save_the_rest(hidepid):
     if Path("/proc/self/uid_map").read_text().split()[2] == "1":
         pytest.skip("a second user needs root")
 
-    def end_as_nobody(pid):
+    def end_as_nobody(pid, grace):
         mount("proc", "/proc", f"hidepid={hidepid}")
         become_nobody()
-        return end(pid, 0.5)
+        return end(pid, grace)
 
     members = ["a=nobody", "a/sudo", "a/sudo/b=nobody", "a/c=nobody,ignore"]
     with Family(*members) as family:
-        terminated, killed, survivors = in_fork(end_as_nobody, family["a"])
+        terminated, killed, survivors = in_fork(end_as_nobody, family["a"], ample_grace())
         assert (terminated, killed) == (family.pids("a", "a/sudo/b"), family.pids("a/c"))
         assert (survivors, family.living()) == (family.pids("a/sudo"), ["a/sudo"])

@@ -18,6 +18,13 @@ def command(*members):
     return [PYTHON, "-I", "-S", str(ACTOR), *members]
 
 
+def ample_grace():
+    """A grace to be waited out, in which a willing process can end however slow the machine is."""
+    began = time.monotonic()
+    subprocess.check_call([PYTHON, "-ISc", ""])
+    return min(max(50 * (time.monotonic() - began), 1), 30)
+
+
 def wait_until(condition, patience=PATIENCE):
     """For states that the kernel announces to nobody, or only to a parent."""
     deadline = time.monotonic() + patience

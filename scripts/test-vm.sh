@@ -53,7 +53,7 @@ libraries=$GUEST/usr/lib/x86_64-linux-gnu
 LD_LIBRARY_PATH=$libraries:$GUEST/lib/x86_64-linux-gnu QEMU_MODULE_DIR=$libraries/qemu \
     timeout --foreground 3h "$GUEST/usr/bin/qemu-system-x86_64" \
     -L "$GUEST/usr/share/qemu" -L "$GUEST/usr/share/seabios" \
-    -accel tcg -cpu max -smp 2 -m 6G -nodefaults -nic none -display none -serial stdio \
+    -accel tcg -cpu Nehalem -smp 2 -m 6G -nodefaults -nic none -display none -serial stdio \
     -kernel "$GUEST"/boot/vmlinuz-* -initrd "$run/initramfs.cpio" \
     -append "console=ttyS0 loglevel=1 mitigations=off hermes_procid_guest" \
     -drive "file=$run/disk,format=raw,if=virtio" \

@@ -82,7 +82,12 @@ def test_the_binaries_are_for_the_wheels_platform(wheel):
     if not platform.startswith("win"):
         assert all(each.external_attr >> 16 & 0o111 == 0o111 for each in executables)
 
-    for member in (*executables, only(wheel, r"hermes_procid/_native.*\.(so|pyd)")):
+    extension = only(wheel, r"hermes_procid/_native.*\.(so|pyd)")
+    if "manylinux" in platform:
+        # With an unwinder of its own, it would crash when CPython ends a daemon thread inside it.
+        assert b"\0libgcc_s.so.1\0" in wheel.read(extension)
+
+    for member in (*executables, extension):
         binary = wheel.read(member)
         system, processor = built_for(binary)
         assert system in platform

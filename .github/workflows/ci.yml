@@ -30,15 +30,15 @@ jobs:
           - platform: manylinux-x86_64
             runner: ubuntu-24.04
             target: x86_64-unknown-linux-gnu
-            flags: --zig --compatibility manylinux2014
+            policy: "2014"
           - platform: manylinux-aarch64
-            runner: ubuntu-24.04
+            runner: ubuntu-24.04-arm
             target: aarch64-unknown-linux-gnu
-            flags: --zig --compatibility manylinux2014
+            policy: "2014"
           - platform: musllinux-x86_64
             runner: ubuntu-24.04
             target: x86_64-unknown-linux-musl
-            flags: --zig --compatibility musllinux_1_2
+            policy: musllinux_1_2
           - platform: macos-arm64
             runner: macos-15
             target: aarch64-apple-darwin
@@ -53,10 +53,11 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - run: rustup target add ${{ matrix.target }}
-      - run: python -m pip install --upgrade pip
-      - run: python -m pip install --group cross
-      - run: maturin build --release --locked --out dist --target ${{ matrix.target }} ${{ matrix.flags }}
+      - uses: PyO3/maturin-action@v1
+        with:
+          target: ${{ matrix.target }}
+          manylinux: ${{ matrix.policy }}
+          args: --release --locked --out dist
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.platform }}

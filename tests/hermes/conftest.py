@@ -1,42 +1,64 @@
-"""Fixtures that give a test Hermes before and after adoption."""
+"""Fixtures that give a test Hermes before and after adoption.
 
-import functools
+The first run installs Hermes, so it needs a network. Without one: `--ignore tests/hermes`.
+"""
+
 import os
 import sys
+from pathlib import Path
 
 import pytest
 
 collect_ignore_glob = [] if sys.platform == "linux" else ["*.py"]
 
+# For each version: its untouched and its adopted installation, or why they could not be made.
+_prepared = {}
 
-@pytest.fixture(scope="session")
-def installs_of(tmp_path_factory):
-    """Map a version to its untouched and its adopted installation."""
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_protocol(item):
+    """Install before the test starts: by then it has a time limit, and perhaps no network."""
+    if (
+        item.path.parent == Path(__file__).parent
+        and (version := _version_of(item)) not in _prepared
+    ):
+        try:
+            _prepared[version] = _prepare(version, item.config._tmp_path_factory.getbasetemp())
+        except Exception as error:
+            _prepared[version] = error
+    return (yield)
+
+
+def _version_of(item):
+    """0.18.2, the release with every fault, unless the test is marked `both_versions`."""
+    return item.callspec.params.get("version", "0.18.2") if hasattr(item, "callspec") else "0.18.2"
+
+
+def _prepare(version, scratch):
     from . import installs
 
-    shared = tmp_path_factory.getbasetemp()
-    if "PYTEST_XDIST_WORKER" in os.environ:
-        shared = shared.parent
-
-    @functools.cache
-    def make(version):
-        original = installs.untouched(version)
-        return original, installs.adopted(original, shared / f"adopted-{version}")
-
-    return make
+    shared = scratch.parent if "PYTEST_XDIST_WORKER" in os.environ else scratch
+    original = installs.untouched(version)
+    return original, installs.adopted(original, shared / f"adopted-{version}")
 
 
 @pytest.fixture
-def version():
-    """The release with every fault. `both_versions` overrides it."""
-    return "0.18.2"
+def version(request):
+    return _version_of(request.node)
 
 
 @pytest.fixture
-def old(installs_of, version):
-    return installs_of(version)[0]
+def installations(version):
+    if isinstance(_prepared[version], Exception):
+        raise _prepared[version]
+    return _prepared[version]
 
 
 @pytest.fixture
-def new(installs_of, version):
-    return installs_of(version)[1]
+def old(installations):
+    return installations[0]
+
+
+@pytest.fixture
+def new(installations):
+    return installations[1]

@@ -7,6 +7,8 @@ import signal
 import subprocess
 from pathlib import Path
 
+from support.namespaces import CONTAINER
+
 ACTORS = Path(__file__).parent / "actors"
 PATIENCE = 60  # Seconds. Only a failing test waits this long.
 
@@ -50,7 +52,7 @@ class Hermes:
         if gateway:
             argv += ["hermes", "gateway", "run"]
         if container:
-            argv = ["unshare", "--pid", "--fork", "--mount-proc", *argv]
+            argv = [*CONTAINER, *argv]
         self.install = install
         self._container = container
         self._process = subprocess.Popen(
@@ -79,9 +81,10 @@ class Hermes:
         os.kill(self.pid, signal.SIGKILL)
         self._process.wait()
 
-    def server(self, *args, script="server.py"):
+    def server(self, *args, script="quick_server.py"):
         """Return the configuration of a stdio MCP server."""
-        return {"command": self.install.python, "args": [ACTORS / script, *args], "timeout": 30}
+        argv = [ACTORS / script, *args]
+        return {"command": self.install.python, "args": argv, "timeout": PATIENCE}
 
     def connect(self, name, *args, **options):
         self("tools.mcp_tool:register_mcp_servers", {name: self.server(*args, **options)})

@@ -13,7 +13,8 @@ from pathlib import Path
 
 import pytest
 
-both_versions = pytest.mark.parametrize("version", ["0.18.2", "0.19.0"])
+VERSIONS = ["0.18.2", "0.19.0"]
+both_versions = pytest.mark.parametrize("version", VERSIONS)
 _CHECKOUT = Path(__file__).parents[2]
 
 
@@ -74,4 +75,6 @@ def _locked(path):
 
 
 def _run(*argv, **options):
-    return subprocess.run(argv, stdout=subprocess.PIPE, check=True, **options).stdout
+    done = subprocess.run(argv, capture_output=True, check=False, **options)
+    assert done.returncode == 0, f"{argv} failed:\n{done.stderr.decode()}"
+    return done.stdout

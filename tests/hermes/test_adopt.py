@@ -18,7 +18,7 @@ from hermes_procid.adopt.places import (
     watchdog,
 )
 from hermes_procid.adopt.plan import Status, adopt
-from hermes_procid.adopt.syntax import lookup
+from hermes_procid.adopt.syntax import fingerprint, lookup
 from hermes_procid.adopt.tree import Tree
 
 from .installs import both_versions
@@ -35,7 +35,7 @@ APPLIERS = [["patch", "-p1"], ["git", "apply"]]
 def root(old, tmp_path):
     """A copy of the files that adoption edits."""
     for path in FILES:
-        (tmp_path / path).parent.mkdir(exist_ok=True)
+        (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(old.tree / path, tmp_path / path)
     return tmp_path
 
@@ -93,6 +93,15 @@ def test_diff_applies_and_reverses(new, root, command):
     assert contents(root) == before
 
 
+def test_git_applies_it_below_the_top_of_a_repository(new, root):
+    """As when the virtual environment is inside some checkout."""
+    subprocess.run(["git", "init", "--quiet", root / "top"], check=True)
+    below = root / "top/site-packages"
+    shutil.copytree(root, below, ignore=shutil.ignore_patterns("top"))
+    apply(below, (new.env / "adoption.diff").read_bytes(), "git", "apply")
+    assert contents(below) == contents(new.tree)
+
+
 @both_versions
 def test_second_run_prints_no_diff(new):
     status, diff, report = run(new.tree)
@@ -129,7 +138,7 @@ def test_command_reports_every_place_and_writes_nothing(root):
     assert status == 1
     assert re.findall(r"^\+\+\+ b/(.*)", diff.decode(), re.M) == [STATUS, WATCHDOG, WORKER]
     assert {path: path.read_bytes() for path in root.glob("**/*.*")} == before
-    assert len(report.splitlines()) == sum(len(change.places) for change in CHANGES)
+    assert len(report.splitlines()) == sum(len(c.places) for c in CHANGES if not c.cosmetic)
     for line in [
         f"changed: {WATCHDOG}: main\n",
         "not recognised: hermes_cli/main.py: cmd_dashboard (the file cannot be read: No such",
@@ -193,28 +202,49 @@ def test_comments_and_formatting_do_not_matter(new, root):
         assert ast.dump(ours) == ast.dump(expected)
 
 
+@pytest.mark.parametrize(
+    ("area", "path"),
+    [(leases, LEASES), (gateway_status, STATUS)],
+)
+def test_file_printed_from_its_syntax_tree(new, root, area, path):
+    """It has no comments, other quotes, and each statement on one line."""
+    (root / path).write_text(ast.unparse(ast.parse((root / path).read_text())))
+    diff, refused = plan(root, area)
+    assert not refused
+    apply(root, diff)
+    ours, expected = (ast.parse((tree / path).read_text()) for tree in (root, new.tree))
+    assert fingerprint(ours) == fingerprint(expected)
+
+
 def test_code_that_shares_a_line_is_not_lost(root):
-    path = root / LEASES
-    path.write_text(re.sub(r',\n +("process_start_time":)', r", \1", path.read_text()))
+    path = root / WORKER
+    path.write_text(path.read_text().replace("import cli as cli_mod", "import cli as cli_mod; X=1"))
+    diff, refused = plan(root, slash_worker)
+    assert diff == b""
+    assert "holds other code" in refused[""]
+
+
+def test_line_ends_that_a_diff_cannot_express(root):
+    (root / LEASES).write_bytes((root / LEASES).read_bytes().replace(b"\n", b"\r"))
     diff, refused = plan(root, leases)
     assert diff == b""
-    assert "holds other code" in refused["try_acquire_active_session"]
+    assert "bare CR" in refused["_prune_dead"]
 
 
 @pytest.mark.parametrize(
-    ("area", "path", "name"),
+    ("area", "path", "name", "renamed"),
     [
-        (watchdog, WATCHDOG, "main"),
-        (watchdog, WATCHDOG, "_is_orphaned"),
-        (slash_worker, WORKER, "main"),
-        (slash_worker, WORKER, "_is_orphaned"),
-        (leases, LEASES, "_process_start_time"),
-        (leases, LEASES, "try_acquire_active_session"),
-        (gateway_status, STATUS, "_get_process_start_time"),
-        (mcp_servers, "tools/mcp_tool.py", "_kill_orphaned_mcp_children"),
+        (watchdog, WATCHDOG, "main", False),
+        (watchdog, WATCHDOG, "_is_orphaned", True),
+        (slash_worker, WORKER, "_is_orphaned", False),
+        (leases, LEASES, "_process_start_time", False),
+        (leases, LEASES, "_process_start_time", True),
+        (leases, LEASES, "try_acquire_active_session", False),
+        (leases, LEASES, "try_acquire_active_session", True),
+        (gateway_status, STATUS, "_get_process_start_time", False),
+        (mcp_servers, "tools/mcp_tool.py", "_kill_orphaned_mcp_children", False),
     ],
 )
-@pytest.mark.parametrize("renamed", [False, True])
 def test_unknown_place_holds_back_all_that_depends_on_it(root, area, path, name, renamed):
     if renamed:
         text = (root / path).read_text()
@@ -277,11 +307,13 @@ def test_name_that_we_need_is_taken(root):
 
 
 def test_partly_adopted_tree_is_completed(new, root):
-    for path in (WATCHDOG, STATUS, "tui_gateway/server.py", "hermes_cli/main.py"):
+    (root / "agent/lsp/client.py").unlink()  # Only a comment changes there.
+    for path in (WATCHDOG, "tools/mcp_tool.py", "tui_gateway/server.py", "hermes_cli/main.py"):
         shutil.copy(new.tree / path, root / path)
     status, diff, _ = run(root)
     assert status == 0
     apply(root, diff)
+    shutil.copy(new.tree / "agent/lsp/client.py", root / "agent/lsp")
     assert contents(root) == contents(new.tree)
 
 

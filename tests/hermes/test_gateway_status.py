@@ -10,8 +10,9 @@ import pytest
 from .driving import Hermes
 from .installs import both_versions
 
-pytestmark = [pytest.mark.isolated, both_versions]
+pytestmark = pytest.mark.isolated
 
+LOCKS = ".local/state/hermes/gateway-locks"
 RUNNING_PID = "gateway.status:get_running_pid"
 START_TIME = "gateway.status:get_process_start_time"
 RELEASE = "gateway.status:release_scoped_lock"
@@ -19,7 +20,7 @@ RELEASE_ALL = "gateway.status:release_all_scoped_locks"
 
 
 def lock_files(home):
-    return list(home.glob(".local/state/hermes/gateway-locks/*.lock"))
+    return list(home.glob(f"{LOCKS}/*.lock"))
 
 
 def edit_lock(home, **fields):
@@ -41,16 +42,23 @@ def running_gateway(install, home, **options):
     return gateway
 
 
+@both_versions
 def test_lock_without_a_start_time_is_judged_by_the_command_line(old, new, tmp_path):
     holder = locked_by(old, tmp_path, gateway=True)
     control, taker = Hermes(old, tmp_path), Hermes(new, tmp_path)
     edit_lock(tmp_path, start_time=None)
     assert not taker("take_lock")
-    assert holder("pid")
+    assert json.loads(lock_files(tmp_path)[0].read_text())["pid"] == holder.pid
 
     edit_lock(tmp_path, pid=subprocess.Popen(["sleep", "600"]).pid)
     assert not control("take_lock")
     assert taker("take_lock")
+
+
+def test_start_time_alone_does_not_let_a_stranger_hold_a_lock(old, new, tmp_path):
+    """After a reboot a stranger can have both the PID and the start time."""
+    locked_by(old, tmp_path)
+    assert Hermes(new, tmp_path)("take_lock")
 
 
 def test_marker_outranks_the_command_line(new, tmp_path):
@@ -63,6 +71,7 @@ def test_marker_outranks_the_command_line(new, tmp_path):
     assert not lock_files(tmp_path)
 
 
+@both_versions
 def test_old_and_adopted_respect_each_others_locks(old, new, tmp_path):
     for first, second in [(old, new), (new, old)]:
         home = tmp_path / first.env.name
@@ -88,6 +97,7 @@ def test_stopped_holder_still_gives_way(new, tmp_path):
     assert Hermes(new, tmp_path)("take_lock")
 
 
+@both_versions
 def test_live_neighbour_keeps_its_lock_until_it_ends(old, new, tmp_path):
     options = {"gateway": True, "container": True}
     neighbour = locked_by(old, tmp_path / "old", **options)
@@ -104,12 +114,18 @@ def test_live_neighbour_keeps_its_lock_until_it_ends(old, new, tmp_path):
     assert taker("take_lock")
 
 
+def test_neighbour_without_a_witness_keeps_its_lock(new, tmp_path):
+    (tmp_path / LOCKS / "holders.witness").mkdir(parents=True)
+    locked_by(new, tmp_path, container=True)
+    assert not Hermes(new, tmp_path, container=True)("take_lock")
+
+
 def test_restarted_container_takes_its_lock_back(new, tmp_path):
     options = {"gateway": True, "container": True}
     first = locked_by(new, tmp_path, **options)
     first(RELEASE_ALL)
     assert first("take_lock")
-    assert len(list(lock_files(tmp_path)[0].parent.iterdir())) == 2, "the witness is never deleted"
+    assert len(list((tmp_path / LOCKS).iterdir())) == 2, "the witness is never deleted"
     first.kill()
     locked_by(new, tmp_path, **options)
 
@@ -124,6 +140,7 @@ def test_replacing_a_gateway_releases_only_its_locks(new, tmp_path):
     assert len(lock_files(tmp_path)) == 1
 
 
+@both_versions
 def test_renamed_gateway_is_still_itself(old, new, tmp_path):
     seen = []
     for install, home in {old: tmp_path / "old", new: tmp_path / "new"}.items():

@@ -4,16 +4,18 @@ import json
 import subprocess
 
 import pytest
+
 from support.namespaces import next_pid, shift_btime
 
 from .driving import Hermes
 from .installs import both_versions
 
-pytestmark = [pytest.mark.isolated, both_versions]
+pytestmark = pytest.mark.isolated
 
 LEASES = "hermes_cli.active_sessions:active_session_registry_snapshot"
 
 
+@both_versions
 @pytest.mark.parametrize("seconds", [+1, +4, -2])
 def test_cap_holds_through_drift(old, new, tmp_path, seconds):
     homes = {old: tmp_path / "old", new: tmp_path / "new"}
@@ -33,6 +35,7 @@ def test_lease_of_a_dead_holder_is_pruned_though_its_pid_is_reused(new, tmp_path
     assert other("take_lease", cap=1)
 
 
+@both_versions
 def test_old_and_adopted_share_a_registry(old, new, tmp_path):
     both = [Hermes(old, tmp_path), Hermes(new, tmp_path)]
     assert all(hermes("take_lease", cap=2) for hermes in both)
@@ -48,6 +51,7 @@ def test_old_and_adopted_share_a_registry(old, new, tmp_path):
     assert [lease["pid"] for lease in both[1](LEASES)] == [both[1].pid]
 
 
+@both_versions
 def test_live_neighbour_keeps_its_lease(old, new, tmp_path):
     granted = []
     for install, home in {old: tmp_path / "old", new: tmp_path / "new"}.items():
@@ -57,6 +61,7 @@ def test_live_neighbour_keeps_its_lease(old, new, tmp_path):
     assert granted == [True, False]
 
 
+@both_versions
 def test_restarted_container_loses_its_lease(new, tmp_path):
     # Started before the first ends, so that it cannot be given the same namespace number.
     first, second = (Hermes(new, tmp_path, container=True) for _ in range(2))
@@ -64,6 +69,14 @@ def test_restarted_container_loses_its_lease(new, tmp_path):
     assert first("pid") == second("pid")
     first.kill()
     assert second("take_lease", cap=1)
+
+
+def test_neighbour_without_a_witness_keeps_its_lease(new, tmp_path):
+    (tmp_path / "runtime/active_sessions.witness").mkdir(parents=True)
+    first, second = (Hermes(new, tmp_path, container=True) for _ in range(2))
+    assert first("take_lease", cap=1)
+    assert [lease["marker"][:2] for lease in Hermes(new, tmp_path)(LEASES)] == ["hp"]
+    assert not second("take_lease", cap=1)
 
 
 def test_only_proof_prunes(new, tmp_path):

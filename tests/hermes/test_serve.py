@@ -13,16 +13,16 @@ pytestmark = pytest.mark.isolated
 
 
 class Backend:
-    def __init__(self, parent, install, home, port, **env):
+    def __init__(self, parent, install, home, port, command="serve", **env):
         home.mkdir()
         os.mkfifo(home / "stdout")
         self._stdout = (home / "stdout").open("r+b", buffering=0)
         self._port = port
-        argv = [install.python, "-m", "hermes_cli.main", "serve", "--port", str(port)]
+        argv = [install.python, "-m", "hermes_cli.main", command, "--no-open", "--port", str(port)]
         self.pid = parent("spawn", argv, environment(home) | env, home / "stdout")
 
     def wait_until_ready(self):
-        while b"HERMES_BACKEND_READY" not in read_line(self._stdout):
+        while b"_READY port=" not in read_line(self._stdout):
             pass
 
     def answers(self):
@@ -35,20 +35,24 @@ class Backend:
 
 
 @both_versions
-def test_only_the_desktops_backend_ends_with_its_parent(old, new, tmp_path):
+def test_only_the_desktops_backend_ends_with_its_parent(version, old, new, tmp_path):
     app = Hermes(new, tmp_path)
     desktop = Backend(app, new, tmp_path / "desktop", 9001, HERMES_DESKTOP="1")
-    plain = Backend(app, new, tmp_path / "plain", 9002)
-    control = Backend(app, old, tmp_path / "control", 9003, HERMES_DESKTOP="1")
-    for backend in (desktop, plain, control):
+    others = [Backend(app, old, tmp_path / "control", 9002, HERMES_DESKTOP="1")]
+    # Each takes seconds to start, and the condition is the same in both versions.
+    if version == "0.18.2":
+        others.append(Backend(app, new, tmp_path / "plain", 9003))
+    else:
+        web = {"HERMES_DESKTOP": "1", "HERMES_WEB_DIST": new.tree / "hermes_cli/web_dist"}
+        others.append(Backend(app, new, tmp_path / "not headless", 9003, "dashboard", **web))
+    for backend in (desktop, *others):
         backend.wait_until_ready()
     assert not desktop.port_is_free()
 
     app.kill()
     assert ends(desktop.pid)
     assert desktop.port_is_free()
-    assert plain.answers()
-    assert control.answers()
+    assert all(backend.answers() for backend in others)
 
 
 def test_backend_notices_a_death_during_its_imports(new, tmp_path):

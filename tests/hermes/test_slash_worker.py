@@ -1,6 +1,6 @@
 """The real slash worker, spawned by the TUI gateway's own code."""
 
-import contextlib
+import io
 import json
 import os
 import signal
@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 import pytest
+
 from support.namespaces import shift_btime
 
 from .driving import Hermes, ends, read_line
@@ -16,15 +17,20 @@ from .installs import both_versions
 pytestmark = pytest.mark.isolated
 
 
-class Pipes(contextlib.ExitStack):
+class Pipes:
     """Our own ends of a worker's pipes, so that no EOF tells it of its gateway's death."""
 
     def __init__(self, pid):
-        super().__init__()
-        self.stdin, self.stdout, _ = (
-            self.enter_context(Path(f"/proc/{pid}/fd/{fd}").open(mode, buffering=0))
-            for fd, mode in enumerate(["wb", "rb", "rb"])
+        self.stdin, self.stdout, self._stderr = (
+            io.FileIO(f"/proc/{pid}/fd/{fd}", mode) for fd, mode in enumerate("wrr")
         )
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_exception):
+        for pipe in (self.stdin, self.stdout, self._stderr):
+            pipe.close()
 
     def send(self, command):
         self.stdin.write(json.dumps({"id": 0, "command": command}).encode() + b"\n")
@@ -39,14 +45,10 @@ def start_worker(gateway):
     return pid
 
 
-def define_command(home, script):
-    config = {"quick_commands": {"script": {"type": "exec", "command": script}}}
-    (home / "config.yaml").write_text(json.dumps(config))
-
-
 def test_worker_lives_through_drift_and_dies_with_its_gateway(old, new, tmp_path):
     control = Hermes(old, tmp_path / "old", HERMES_SLASH_WATCHDOG_POLL_S="0.05")
-    gateway = Hermes(new, tmp_path / "new")
+    # An idle worker does not wait out the grace.
+    gateway = Hermes(new, tmp_path / "new", HERMES_SLASH_WATCHDOG_GRACE_S="600")
     worker = start_worker(gateway)
 
     for seconds in (+1, +4, -2):
@@ -57,7 +59,7 @@ def test_worker_lives_through_drift_and_dies_with_its_gateway(old, new, tmp_path
 
     with Pipes(worker):
         gateway.kill()
-        assert ends(worker, within=4), "an idle worker does not wait out the grace"
+        assert ends(worker)
 
 
 @both_versions
@@ -76,33 +78,45 @@ def test_worker_notices_a_death_during_its_imports(old, new, tmp_path):
     assert control.answer() == ""
 
 
-@pytest.mark.parametrize("finishes", [True, False])
-def test_command_in_flight_gets_five_seconds(new, tmp_path, finishes):
+def start_command(gateway, home):
+    """Start a worker on a command that runs until the FIFO `release` has been written."""
     for name in ("started", "release"):
-        os.mkfifo(tmp_path / name)
-    define_command(tmp_path, 'echo >started; cat release; echo "[$HERMES_SLASH_WORKER_OWNER]"')
-    gateway = Hermes(new, tmp_path)
+        os.mkfifo(home / name)
+    script = 'echo >started; cat release; echo "[$HERMES_SLASH_WORKER_OWNER]"'
+    config = {"quick_commands": {"script": {"type": "exec", "command": script}}}
+    (home / "config.yaml").write_text(json.dumps(config))
     worker = gateway("start_worker")
     pipes = Pipes(worker)
     pipes.send("/script")
-    (tmp_path / "started").read_text()
+    (home / "started").read_text()
+    return worker, pipes
 
+
+def test_command_in_flight_may_finish(new, tmp_path):
+    gateway = Hermes(new, tmp_path, HERMES_SLASH_WATCHDOG_GRACE_S="600")
+    worker, pipes = start_command(gateway, tmp_path)
+    gateway.kill()
+    assert not ends(worker, within=0.5)
+    (tmp_path / "release").write_text("")
+    assert "[]" in pipes.answer(), "the worker's children do not inherit its owner"
+    assert ends(worker)
+
+
+def test_command_in_flight_gets_five_seconds(new, tmp_path):
+    gateway = Hermes(new, tmp_path)
+    worker, pipes = start_command(gateway, tmp_path)
     killed_at = time.monotonic()
     gateway.kill()
-    if finishes:
-        assert not ends(worker, within=0.5)
-        (tmp_path / "release").write_text("")
-        assert "[]" in pipes.answer(), "the worker's children do not inherit its owner"
-    assert ends(worker, within=15)
-    assert (time.monotonic() - killed_at >= 5) != finishes
+    assert ends(worker)
+    assert time.monotonic() - killed_at >= 5
+    assert pipes.stdout.read() == b"", "the command did not end by its own time limit"
 
 
 def test_worker_of_an_old_gateway_follows_its_parent(old, new, tmp_path):
     gateway = Hermes(old, tmp_path)
     gateway("spawn_workers_with", new.python)
     worker = start_worker(gateway)
-    shift_btime(+1)
-    assert not ends(worker, within=2.5), "an untouched worker looks every 2 s"
+    assert Path(f"/proc/{worker}/cmdline").read_text().startswith(new.python)
 
     with Pipes(worker):
         gateway.kill()

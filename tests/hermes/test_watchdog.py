@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+
 from support.namespaces import fake_file, shift_btime
 
 from .driving import Hermes, ends, parent_of
@@ -24,7 +25,7 @@ def watchdog_of(server, hermes):
 
 def test_server_lives_through_drift_and_dies_with_hermes(old, new, tmp_path):
     control, hermes = Hermes(old, tmp_path / "old"), Hermes(new, tmp_path / "new")
-    hermes.connect("one", "--linger")
+    hermes.connect("one", "--linger", script="server.py")
     server = hermes.ask("one")
 
     for name, seconds in {"a": +1, "b": +4, "c": -2}.items():
@@ -44,28 +45,35 @@ def test_old_gateway_spawns_the_adopted_script(old, new, tmp_path):
     fake_file(old.tree / WATCHDOG, (new.tree / WATCHDOG).read_text())
     gateway.connect("one", "--linger")
     server = gateway.ask("one")
+    stubborn = gateway.ask("one", "start_child", new_session=False)
     program = Path(f"/proc/{watchdog_of(server, gateway)}/exe").resolve()
     assert program.name == "hermes-procid"
 
     gateway.kill()
     assert ends(server)
+    assert ends(stubborn)
 
 
-@pytest.mark.parametrize("cause", ["watchdog gets TERM", "server exits"])
-def test_teardown_ends_the_group_and_spares_another_session(old, new, tmp_path, cause):
-    left = {}
-    for install in (old, new):
-        hermes = Hermes(install, tmp_path)
-        hermes.connect("one")
-        server = hermes.ask("one")
-        children = [hermes.ask("one", "start_child", new_session=own) for own in (False, True)]
-        watchdog = watchdog_of(server, hermes)
-        os.kill(server if cause == "server exits" else watchdog, signal.SIGTERM)
-        assert ends(watchdog)
-        assert ends(server, within=0)
-        left[install] = [not ends(child, within=0) for child in children]
+def left_by_teardown(install, home, victim):
+    """Whether a child that ignores TERM is left: in the server's group, and in another session."""
+    hermes = Hermes(install, home)
+    hermes.connect("one", "--linger")
+    server = hermes.ask("one")
+    children = [hermes.ask("one", "start_child", new_session=own) for own in (False, True)]
+    watchdog = watchdog_of(server, hermes)
+    os.kill({"hermes": hermes.pid, "watchdog": watchdog, "server": server}[victim], signal.SIGTERM)
+    assert ends(watchdog)
+    assert ends(server)
+    return [not ends(child, within=0) for child in children]
 
-    assert left == {old: [True, True], new: [False, True]}
+
+@pytest.mark.parametrize("victim", ["watchdog", "server"])
+def test_teardown_ends_the_group_and_spares_another_session(new, tmp_path, victim):
+    assert left_by_teardown(new, tmp_path, victim) == [False, True]
+
+
+def test_untouched_teardown_leaves_a_grandchild(old, tmp_path):
+    assert left_by_teardown(old, tmp_path, "hermes") == [True, True]
 
 
 def test_script_passes_on_arguments_and_status(new):

@@ -1,6 +1,7 @@
 """The command line: the diff on stdout, what became of each place on stderr."""
 
 import argparse
+import gc
 import sys
 from pathlib import Path
 
@@ -29,6 +30,7 @@ def main() -> int:
         )
         return 1
 
+    gc.disable()  # It would keep searching the large syntax trees, which hold no cycles.
     tree = Tree(root)
     outcomes = adopt(tree, CHANGES)
     sys.stdout.buffer.writelines(tree.diff())

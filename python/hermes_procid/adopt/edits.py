@@ -174,7 +174,7 @@ class Define(_CodeEdit):
 
 @dataclass(frozen=True)
 class AddEntry(Edit):
-    """Add `code`, a `key: value,` line, to a dict display after the entry for `key`."""
+    """Add `code`, a `key: value`, to a dict display just before the entry for `key`."""
 
     key: str
     code: str
@@ -192,9 +192,12 @@ class AddEntry(Edit):
         found = [entry for entry in _entries(place) if words_in(entry[0]) == {self.key}]
         if len(found) != 1:
             raise UnrecognisedError(f"it does not have exactly one entry for {self.key}")
-        rows = _own_rows(source, *found[0])
-        rows = rows if self.overwrites_code else range(rows.stop, rows.stop)
-        return source.write(rows, _block(self.code), like=found[0][0])
+        key, value = found[0]
+        start, end = source.span(key)[0], source.span(value)[1]
+        if self.overwrites_code:
+            return Splice(start, end, self.code.encode())
+        gap = source.line_break(like=key) if source.has_rows_to_itself(key, value) else " "
+        return Splice(start, start, f"{self.code},{gap}".encode())
 
 
 class ReplaceEntry(AddEntry):

@@ -32,10 +32,14 @@ class Place:
 
 @dataclass(frozen=True, eq=False)
 class Change:
-    """Places that only work together, and the earlier changes that they rest on."""
+    """Places that only work together, and the earlier changes that they rest on.
+
+    A `cosmetic` change only corrects comments, so it is no failure if it cannot be made.
+    """
 
     places: Sequence[Place]
     needs: Sequence["Change"] = ()
+    cosmetic: bool = False
 
 
 class Status(StrEnum):
@@ -66,7 +70,7 @@ def adopt(tree: Tree, changes: Sequence[Change]) -> list[Outcome]:
         ) or _make(tree, found)
         if obstacle:
             obstacles[change] = obstacle
-            found = [_held_back(outcome, obstacle) for outcome in found]
+            found = [] if change.cosmetic else [_held_back(each, obstacle) for each in found]
         outcomes += found
     return outcomes
 
@@ -126,8 +130,9 @@ def _edit_file(tree: Tree, path: str, places: Sequence[Place]) -> Source:
         splice for place in places if place.edits for splice in _splices(before, place)
     )
     retired = {place.name for place in places if not place.edits}
-    source = drop_unused(before, source, retired, lambda name: bool(tree.user_of(path, name)))
     edits = [edit for place in places for edit in place.edits]
+    if any(edit.overwrites_code for edit in edits):
+        source = drop_unused(before, source, retired, lambda name: bool(tree.user_of(path, name)))
     ours = {name for edit in edits for name in names_read(edit.new_code())}
     return add_imports(source, ours, before)
 

@@ -1,7 +1,6 @@
 """The bytes of one Python file, and splices that leave all its other bytes as they are."""
 
 import ast
-import io
 import itertools
 import textwrap
 from collections.abc import Iterable, Iterator
@@ -29,8 +28,10 @@ class Source:
             self.module = ast.parse(data)
         except (SyntaxError, ValueError) as error:
             raise UnrecognisedError(f"the file does not parse: {error}") from error
+        if data.count(b"\r") != data.count(b"\r\n"):
+            raise UnrecognisedError("a line ends in a bare CR, which a diff cannot express")
         self.data = data
-        self.lines = io.BytesIO(data).readlines()
+        self.lines = data.splitlines(keepends=True)
         self._offsets = [0, *itertools.accumulate(map(len, self.lines))]
         self._newline = "\r\n" if data.partition(b"\n")[0].endswith(b"\r") else "\n"
 
@@ -57,14 +58,25 @@ class Source:
             start -= 1
         return range(start, stop)
 
+    def span(self, node: Located) -> tuple[int, int]:
+        """Return where the bytes of `node` start and end."""
+        start, last = self._offsets[node.lineno - 1], self._offsets[self.rows(node).stop - 1]
+        return start + node.col_offset, last + (node.end_col_offset or 0)
+
+    def line_break(self, *, like: Located) -> str:
+        """Return what starts a new line, indented as `like` is."""
+        return self._newline + self._indent(like)
+
+    def _indent(self, node: Located) -> str:
+        line = self.lines[node.lineno - 1]
+        return line.removesuffix(line.lstrip()).decode()
+
     def is_blank(self, row: int) -> bool:
         return 0 <= row < len(self.lines) and not self.lines[row].strip()
 
     def write(self, rows: range, text: str, *, like: Located) -> Splice:
         """Put the lines of `text` in place of `rows`, indented as `like` is."""
-        line = self.lines[like.lineno - 1]
-        indent = line.removesuffix(line.lstrip()).decode()
-        text = textwrap.indent(text, indent).replace("\n", self._newline)
+        text = textwrap.indent(text, self._indent(like)).replace("\n", self._newline)
         if rows.start and not self.lines[rows.start - 1].endswith(b"\n"):
             text = self._newline + text
         return Splice(self._offsets[rows.start], self._offsets[rows.stop], text.encode())

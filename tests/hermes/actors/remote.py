@@ -10,6 +10,8 @@ import pkgutil
 import signal
 import subprocess
 import sys
+import threading
+import time
 import traceback
 
 kept = []
@@ -30,6 +32,21 @@ def call_tool(server, tool, **arguments):
 
     (name,) = (n for n in registry.get_all_tool_names() if n.endswith(f"_{server}__{tool}"))
     return json.loads(registry.dispatch(name, arguments))
+
+
+def keep_calling(server):
+    def call():
+        while True:
+            call_tool(server, "pid")
+            time.sleep(0.05)
+
+    threading.Thread(target=call, daemon=True).start()
+
+
+def count_every_server_as_stable():
+    from tools import mcp_tool
+
+    mcp_tool._STDIO_STABLE_SECONDS = 0
 
 
 def reconnect(server):

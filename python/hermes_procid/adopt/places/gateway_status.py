@@ -45,7 +45,8 @@ def _own_marker(witness: Optional[Path] = None) -> Optional[str]:
     try:
         return hermes_procid.process_marker(witness=witness)
     except OSError:
-        return None
+        # Even without a witness, a marker tells other containers to keep off.
+        return _own_marker() if witness else None
 
 
 def _check_record(record: dict[str, Any], witness: Optional[Path] = None) -> hermes_procid.Verdict:
@@ -85,7 +86,8 @@ def _record_is_suspended(record: dict[str, Any]) -> bool:
         status = Path(f"/proc/{_pid_from_record(record)}/status").read_bytes()
     except OSError:
         return False
-    return b"\\nstate:\\tt" in status.lower() and _record_pid_is_usable(record)
+    stopped = re.search(rb"^State:\\s+[Tt]", status, re.MULTILINE) is not None
+    return stopped and _record_pid_is_usable(record)
 '''
 
 _TAKE_LOCK = """
@@ -94,7 +96,8 @@ if _record_is_ours(existing):
     return True, existing
 
 # A suspended holder gives way too, or --replace could not succeed.
-stale = _record_is_stale(existing, _get_lock_witness_path()) or _record_is_suspended(existing)
+witness = _get_lock_witness_path()
+stale = _record_is_stale(existing, witness) or _record_is_suspended(existing)
 """
 
 _RELEASE_LOCK = """
@@ -103,9 +106,11 @@ if not _record_is_ours(existing):
 """
 
 _RELEASE_OWNERS_LOCKS = """
-# The same PID may be a later process's, or a gateway's in another container.
+# The same PID may be a later process's, or a gateway's in another
+# container. A lock whose holder is gone is nobody's.
 held_by_owner = _record_pid_is_usable(record) and (
-    owner_start_time is None or hermes_procid.is_same_process(owner_pid, owner_start_time)
+    owner_start_time is None
+    or hermes_procid.is_same_process(owner_pid, owner_start_time)
 )
 if not (held_by_owner or _check_record(record, _get_lock_witness_path()).gone):
     continue
@@ -143,7 +148,7 @@ _RECORDS = Change(
         Place(
             _FILE,
             "_build_pid_record",
-            [Define(_HELPERS), AddEntry("start_time", '"marker": _own_marker(),')],
+            [Define(_HELPERS), AddEntry("start_time", '"marker": _own_marker()')],
         ),
         Place(
             _FILE,
@@ -171,7 +176,7 @@ _RECORDS = Change(
             _FILE,
             "acquire_scoped_lock",
             [
-                AddEntry("scope", '"marker": _own_marker(_get_lock_witness_path()),'),
+                AddEntry("scope", '"marker": _own_marker(_get_lock_witness_path())'),
                 Replace(
                     Statement(ast.Try, "existing_pid"),
                     _TAKE_LOCK,

@@ -20,12 +20,14 @@ def _witness_path() -> Path:
 
 def _own_marker() -> Optional[str]:
     """Return the marker for this process's leases, or None if there can be none."""
-    try:
-        _state_dir().mkdir(parents=True, exist_ok=True)
-        return hermes_procid.process_marker(witness=_witness_path())
-    except OSError as exc:
-        logger.warning("Active session lease is identified by PID alone: %s", exc)
-        return None
+    _state_dir().mkdir(parents=True, exist_ok=True)
+    # Even without a witness, a marker tells other containers to keep the lease.
+    for witness in (_witness_path(), None):
+        try:
+            return hermes_procid.process_marker(witness=witness)
+        except OSError as exc:
+            logger.warning("Cannot fully identify the holder of a session lease: %s", exc)
+    return None
 
 
 def _is_abandoned(entry: dict[str, Any]) -> bool:
@@ -50,7 +52,7 @@ CHANGES = (
             Place(
                 _FILE,
                 "try_acquire_active_session",
-                [ReplaceEntry("process_start_time", '"marker": _own_marker(),')],
+                [ReplaceEntry("process_start_time", '"marker": _own_marker()')],
                 known=["deeaa7b8ed02"],
             ),
             Place(_FILE, "_pid_alive", known=["6df0d091638e"]),

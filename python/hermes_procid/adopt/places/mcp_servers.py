@@ -181,8 +181,8 @@ _LOCK_COMMENT = """
 """
 
 _NEW_SESSION_COMMENT = """
-# A session of its own keeps signals that are meant for the worker's process
-# group away from the gateway and the TUI.
+# A session of its own keeps signals that are meant for this child's
+# process group away from the gateway and the TUI.
 """
 
 _SESSION_LOST = """
@@ -264,15 +264,16 @@ _RETRY = Change(
     needs=[_RECONNECT],
 )
 
-_SNAPSHOT_COMMENT = Change(
-    [
-        Place(
-            "tui_gateway/server.py",
-            "_SlashWorker",
-            [Comment(Statement(ast.Assign, "Popen"), "_filter_mcp_children", _NEW_SESSION_COMMENT)],
-        )
-    ],
-    needs=[_RECONNECT],
+# Two comments elsewhere explain `start_new_session` by a sweep that could hit any child.
+_SWEEP_COMMENT = Comment(
+    Statement(ast.Assign, "start_new_session"), "_kill_orphaned_mcp_children", _NEW_SESSION_COMMENT
 )
+_COMMENTS = [
+    Change([Place(path, name, [_SWEEP_COMMENT])], needs=[_RECONNECT], cosmetic=True)
+    for path, name in [
+        ("tui_gateway/server.py", "_SlashWorker"),
+        ("agent/lsp/client.py", "LSPClient._spawn"),
+    ]
+]
 
-CHANGES = (_RECONNECT, _RETRY, _SNAPSHOT_COMMENT)
+CHANGES = (_RECONNECT, _RETRY, *_COMMENTS)

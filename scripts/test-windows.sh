@@ -26,7 +26,7 @@ make_prefix() {
     $wine "$PYTHON/python.exe" -m venv 'C:\venv'
 }
 
-apt_install wine wine64 gcc-mingw-w64-x86-64-win32
+apt_install iproute2 wine wine64 gcc-mingw-w64-x86-64-win32
 provide "$PYTHON" fetch_python
 provide "$WINEPREFIX" make_prefix
 # Every clone installs into the same prefix, so runs take turns.
@@ -42,4 +42,5 @@ build_wheel x86_64-pc-windows-gnu "$WHEELS"
 $wine "$VENV/Scripts/python.exe" -m pip --isolated install --quiet --no-index --no-deps \
     --force-reinstall --no-warn-script-location "$WHEELS"/*.whl "$TOOLS"/*.whl
 
-WINEPATH='C:\venv\Scripts' $wine "$VENV/Scripts/python.exe" -m pytest -n 3 -p no:cacheprovider "$@"
+export WINEPATH='C:\venv\Scripts' PYTHONPATH=Z:$ROOT/scripts/wine
+$wine "$VENV/Scripts/python.exe" -m pytest -n 3 -rfEs -p no:cacheprovider -p wine_gaps "$@"

@@ -8,10 +8,11 @@ unset DISPLAY WAYLAND_DISPLAY
 isolate=(unshare --net --pid --fork --kill-child --mount-proc)
 ((EUID == 0)) || isolate+=(--map-root-user)
 
-# Windows CPython takes only pipes for its standard streams here. The server writes the registry
-# back when it is asked to stop.
+# asyncio needs the loopback. The server writes the registry back when it is asked to stop.
+# Pipes for the standard streams keep Wine from attaching a console to the terminal.
 # shellcheck disable=SC2016
 "${isolate[@]}" bash -c '
+    ip link set lo up
     /usr/lib/wine/wine64 "$@"
     status=$?
     /usr/lib/wine/wineserver64 --kill

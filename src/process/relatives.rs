@@ -1,0 +1,95 @@
+//! A process's parent and children, each verified to be that.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::sync::OnceLock;
+
+use super::Process;
+use crate::facts::Status;
+use crate::identity::{self, Detail, observe};
+use crate::pid::Pid;
+use crate::sys::Family;
+use crate::tree::select;
+
+/// A live process that holds no descriptor yet, and its process group.
+pub type Relative = (Process, Option<Pid>);
+
+impl Process {
+    /// Whoever has the PID now, and its entry unless that is hidden.
+    pub fn relative(pid: Pid) -> io::Result<Option<(Self, Option<Status>)>> {
+        let Some(seen) = observe(pid, Detail::Full)?.live() else { return Ok(None) };
+        let marker = identity::marker_of(pid, seen.identity)?;
+        Ok(Some((Self { marker, handle: OnceLock::new() }, seen.status)))
+    }
+
+    pub fn parent(&self) -> io::Result<Option<Self>> {
+        let mut claimed = self.status()?.and_then(|status| status.parent);
+        // A parent can end meanwhile, which gives this process another.
+        while let Some(pid) = claimed {
+            let found = Self::relative(pid);
+            claimed = self.status()?.and_then(|status| status.parent);
+            if claimed == Some(pid) {
+                let parent = found?.map(|(parent, _)| parent);
+                return Ok(
+                    parent.filter(|parent| select::may_descend(&self.marker, &parent.marker))
+                );
+            }
+        }
+        Ok(None)
+    }
+
+    /// `unverified` decides about a child that cannot be identified: its error ends the listing.
+    pub fn children(
+        &self,
+        family: &mut Family,
+        mut unverified: impl FnMut(Pid, io::Error) -> io::Result<()>,
+    ) -> io::Result<Vec<Relative>> {
+        let listed = family.children(self.local_pid()?);
+        // An empty list is right whoever has the PID, and most processes are leaves.
+        if listed.as_ref().is_ok_and(Vec::is_empty) {
+            return Ok(Vec::new());
+        }
+        let children = self.read(|parent| {
+            let mut children = Vec::new();
+            for pid in listed? {
+                let (child, status) = match Self::relative(pid) {
+                    Ok(Some(found)) => found,
+                    Ok(None) => continue,
+                    Err(error) => {
+                        unverified(pid, error)?;
+                        continue;
+                    }
+                };
+                // The PID may have passed to a stranger since it was listed.
+                let ours = match status {
+                    Some(status) => status.parent == Some(parent),
+                    None => Family::default().children(parent)?.contains(&pid),
+                };
+                if ours && select::may_descend(&child.marker, &self.marker) {
+                    children.push((child, status.and_then(|status| status.group)));
+                }
+            }
+            Ok(children)
+        })?;
+        Ok(children.unwrap_or_default())
+    }
+
+    /// Parents come before their children.
+    pub fn descendants(&self, recursive: bool) -> io::Result<Vec<Self>> {
+        let mut family = Family::default();
+        let mut list = |parent: &Self| {
+            let children = parent.children(&mut family, |_, error| Err(error))?;
+            io::Result::Ok(children.into_iter().map(|(child, _)| child).collect::<Vec<_>>())
+        };
+        let mut found = list(self)?;
+        let mut seen: BTreeSet<_> = found.iter().map(Self::pid).collect();
+        let mut next = 0;
+        while recursive && let Some(parent) = found.get(next) {
+            let children = list(&parent.unpinned())?;
+            // An orphan that a subreaper in the tree adopts meanwhile is met twice.
+            found.extend(children.into_iter().filter(|child| seen.insert(child.pid())));
+            next += 1;
+        }
+        Ok(found)
+    }
+}

@@ -4,8 +4,9 @@ Act on `is_same_process` and prune on `is_gone`. On doubt, both are False.
 """
 
 import os
+from _warnings import warn as _warn
 
-from . import _native
+from . import _callbacks, _native
 from ._native import (
     Process,
     TreeReport,
@@ -17,11 +18,11 @@ from ._native import (
     stable_start_time,
 )
 
-# `typing`, `threading` or `warnings` would each cost more to import than all of this package.
+# `typing` or `warnings` would each cost more to import than all of this package.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Coroutine, Iterable
-    from typing import Any, Literal
+    from collections.abc import Callable, Iterable
+    from typing import Literal
 
 __all__ = [
     "Process",
@@ -76,18 +77,14 @@ def getppid_watch(
 
     With a callback, the process is ended only if `grace` is given, that many seconds later.
     """
-    if callback is None:
-        watch, unseen = _native._watch_owner(None, owner, parent_pid, grace, exit_code)
-    else:
-        from ._callbacks import Courier
 
-        # One of its own, so that it never queues behind a slow callback.
-        with Courier().expecting(callback) as address:
-            watch, unseen = _native._watch_owner(address, owner, parent_pid, grace, exit_code)
+    def start(address: "tuple[_native._Mailbox, int] | None") -> tuple[Watch, str | None]:
+        return _native._watch_owner(address, owner, parent_pid, grace, exit_code)
+
+    # A thread of its own, so that the callback never queues behind a slow one.
+    watch, unseen = start(None) if callback is None else _callbacks.Courier().serve(callback, start)
     if unseen:
-        import warnings
-
-        warnings.warn(f"getppid_watch is inactive. {unseen}", RuntimeWarning, stacklevel=2)
+        _warn(f"getppid_watch is inactive. {unseen}", RuntimeWarning, stacklevel=2)
     return watch
 
 
@@ -118,20 +115,6 @@ def _executable() -> str:
     return os.path.join(os.path.dirname(_native.__file__), "bin", name)
 
 
-def _on_exit(self: Process, callback: "Callable[[], object]") -> Watch:
-    """Call `callback` once it has ended. All such callbacks share one background thread."""
-    from ._callbacks import on_exit
-
-    return on_exit(self, callback, "shared")
-
-
-def _wait_gone_async(self: Process) -> "Coroutine[Any, Any, bool]":
-    """Return True once it has ended. It can be cancelled, and takes no thread for each process."""
-    from ._callbacks import wait_gone_async
-
-    return wait_gone_async(self._copy())
-
-
 # These run Python code, which the native module must not call. A subclass would slow the rest.
-Process.on_exit = _on_exit  # type: ignore[method-assign]
-Process.wait_gone_async = _wait_gone_async  # type: ignore[method-assign]
+Process.on_exit = _callbacks.on_exit  # type: ignore[method-assign]
+Process.wait_gone_async = _callbacks.wait_gone_async  # type: ignore[method-assign]

@@ -1,15 +1,22 @@
-"""The Python threads that call watches' callbacks."""
+"""The Python threads that call watches' callbacks.
 
-import contextlib
-import itertools
+`threading` and `asyncio` are imported on first use, since each costs more than this whole package.
+Nothing else is: a fork during another thread's import leaves the child a lock that is never freed.
+"""
+
 import os
 import sys
-import threading
-from collections.abc import Callable, Iterator
+from _thread import RLock
 
 from ._native import Process, Watch, _Mailbox
 
-Callback = Callable[[], object]
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Coroutine
+    from typing import Any, TypeVar
+
+    Callback = Callable[[], object]
+    T = TypeVar("T")
 
 
 class Courier:
@@ -17,15 +24,16 @@ class Courier:
 
     def __init__(self) -> None:
         self._mailbox = _Mailbox()
-        self._tokens = itertools.count()
         self._pending: dict[int, Callback] = {}
+        self._tokens = iter(range(2**64))
         # Reentrant, since a signal handler or a finalizer may start a watch.
-        self._lock = threading.RLock()
+        self._lock = RLock()
         self._running = False
 
-    @contextlib.contextmanager
-    def expecting(self, callback: Callback) -> Iterator[tuple[_Mailbox, int]]:
-        """Yield the address for a new watch, which posts one letter when it is over."""
+    def serve(self, callback: "Callback", start: "Callable[[tuple[_Mailbox, int]], T]") -> "T":
+        """Call `start` with the address to which its watch must post one letter when it is over."""
+        import threading
+
         if not callable(callback):
             raise TypeError(f"the callback must be callable, not {callback!r}")
         with self._lock:
@@ -35,7 +43,7 @@ class Courier:
                 self._running = True
             self._pending[token] = callback
         try:
-            yield self._mailbox, token
+            return start((self._mailbox, token))
         except BaseException:
             self._mailbox.withdraw(token)
             raise
@@ -51,15 +59,18 @@ class Courier:
             self._deliver(*self._mailbox.take())
 
     def _deliver(self, token: int, fired: bool) -> None:
+        import threading
+
         callback = self._pending.pop(token, None)
         try:
             if fired and callback is not None:
                 callback()
         except BaseException:
             details = (*sys.exc_info(), threading.current_thread())
-            # A broken hook must not cost the other watches their callbacks.
-            with contextlib.suppress(BaseException):
+            try:
                 threading.excepthook(threading.ExceptHookArgs(details))
+            except BaseException:
+                return  # A broken hook must not cost the other watches their callbacks.
 
 
 _couriers: dict[str, Courier] = {}
@@ -67,21 +78,28 @@ if sys.platform != "win32":
     os.register_at_fork(after_in_child=_couriers.clear)
 
 
-def on_exit(process: Process, callback: Callback, courier: str) -> Watch:
-    with _couriers.setdefault(courier, Courier()).expecting(callback) as address:
-        return process._watch(address)
+def on_exit(self: Process, callback: "Callback") -> Watch:
+    """Call `callback` once it has ended. All such callbacks share one background thread."""
+    return _couriers.setdefault("on_exit", Courier()).serve(callback, self._watch)
 
 
-async def wait_gone_async(process: Process) -> bool:
+def wait_gone_async(self: Process) -> "Coroutine[Any, Any, bool]":
+    """Return True once it has ended. It can be cancelled, and takes no thread for each process."""
+    return _wait_gone(self._copy())
+
+
+async def _wait_gone(process: Process) -> bool:
     import asyncio
 
     loop = asyncio.get_running_loop()
     gone = asyncio.Event()
 
     def tell() -> None:
-        with contextlib.suppress(RuntimeError):  # The loop has been closed.
+        try:
             loop.call_soon_threadsafe(gone.set)
+        except RuntimeError:
+            return  # The loop has been closed.
 
     # On another thread than users' callbacks, which may be slow.
-    with process, on_exit(process, tell, "asyncio"):
+    with process, _couriers.setdefault("asyncio", Courier()).serve(tell, process._watch):
         return await gone.wait()

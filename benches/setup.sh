@@ -15,7 +15,10 @@ install -D $out/target/release/libfloor.so $out/modules/floor.abi3.so
 
 hermes=$(echo "$("$python" scripts/hermes_env.py 0.18.2)"/lib/python*/site-packages)
 install -D "$hermes/$script" $out/original/$script
-install -D "$hermes/$script" $out/adopted/$script
+# Patched first and installed after, so that another run never finds it untouched.
+patched=$(mktemp)
+trap 'rm "$patched"' EXIT
 "$python" -m hermes_procid.adopt "$hermes" 2>$out/adopt.log |
     awk -v name="a/$script" '/^--- a\// { wanted = $2 == name } wanted' |
-    patch --quiet --strip 1 --directory $out/adopted
+    patch --quiet --output "$patched" "$hermes/$script"
+install -D "$patched" $out/adopted/$script

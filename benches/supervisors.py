@@ -59,7 +59,7 @@ def _rows(title: str, unit: str, figures: dict[str, float], targets: list[Target
     script = {OURS: figures.pop(ADOPTED), HERMES: figures[HERMES]}
     return [
         Row(f"Supervisor, {title}", unit, figures, targets),
-        Row(f"Adopted watchdog script, {title}", unit, script),
+        Row(f"Adopted watchdog script, {title}", unit, script, [t for t in targets if not t.of]),
     ]
 
 

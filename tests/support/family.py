@@ -22,7 +22,7 @@ def ample_grace():
     """A grace to be waited out, in which a willing process can end however slow the machine is."""
     began = time.monotonic()
     subprocess.check_call([PYTHON, "-ISc", ""])
-    return min(max(50 * (time.monotonic() - began), 1), 30)
+    return min(max(25 * (time.monotonic() - began), 1), 30)
 
 
 def wait_until(condition, patience=PATIENCE):

@@ -93,6 +93,7 @@ fn keep(plan: &Plan, line: &UnixStream, owner: Option<Subject>) -> io::Result<i3
     let command = children::spawn_in_session(command, line.try_clone()?)?;
     let _ = children::release_stdio();
     let teardown = Teardown::new(plan, command, &[], adopts);
+    teardown.rehearse();
 
     let code = loop {
         if let Some(signal) = signals.take() {

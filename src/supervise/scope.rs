@@ -42,6 +42,11 @@ impl<'a> Teardown<'a> {
         Self { plan, command, spared, root: this_process(), adopts }
     }
 
+    /// The first listing is several times as slow as a later one, so it is made while there is time.
+    pub fn rehearse(&self) {
+        let _ = self.root.as_ref().map(|root| root.descendants(true));
+    }
+
     /// The command must not have been reaped, so that the group's number is still its own.
     pub fn run(&self, signals: &Signals) {
         let group = Among::Group(self.command);

@@ -501,3 +501,14 @@ def test_the_client_sees_the_command_close_its_stdout():
     with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as supervisor:
         assert supervisor.stdout.read() == b""
         assert supervisor.poll() is None
+
+
+@pytest.mark.linux
+@every_kernel
+def test_an_adopted_orphan_gets_term_and_no_hangup_when_its_job_ends():
+    """The kernel sends HUP to a group that is orphaned while a member of it is stopped."""
+    jobs = [f"shell/{number:02}" for number in range(30)]
+    members = [word for job in jobs for word in (f"{job}=setpgid", f"{job}/o=orphan,polite")]
+    with Family("shell", *members, wrap=under()) as family:
+        family.popen.terminate()
+        assert family.drain() == [f"{job}/o" for job in jobs]

@@ -107,12 +107,15 @@ def test_no_identity_for_a_thread(identify, thread_id):
         identify(thread_id)
 
 
+def has_boot_id():
+    return hp._native._marker_parts(hp.process_marker())["boot"] is not None
+
+
 def test_each_reason_has_its_state_and_predicates(sleeper, zombie):
     pid, marker = sleeper.pid, hp.process_marker(sleeper.pid)
     rows = [
         ("unknown", "invalid_pid", 0, marker),
         ("unknown", "bad_marker", pid, hp.process_marker()),
-        ("gone", "rebooted", pid, stale_marker(pid, "rebooted")),
         ("unknown", "other_system", pid, stale_marker(pid, "other_system")),
         ("unknown", "other_namespace", pid, stale_marker(pid, "other_namespace")),
         ("gone", "exited", zombie.pid, None),
@@ -121,6 +124,8 @@ def test_each_reason_has_its_state_and_predicates(sleeper, zombie):
         ("alive", "match", pid, marker),
         ("alive", "start_time_match", pid, hp.stable_start_time(pid)),
     ]
+    if has_boot_id():
+        rows.append(("gone", "rebooted", pid, stale_marker(pid, "rebooted")))
     for state, reason, *record in rows:
         verdict = hp.check(*record)
         assert isinstance(verdict, hp.Verdict)
@@ -137,15 +142,14 @@ def test_each_reason_has_its_state_and_predicates(sleeper, zombie):
 
 def test_the_first_row_that_applies_decides(sleeper):
     pid, marker = sleeper.pid, hp.process_marker(sleeper.pid)
-    foreign = {
-        why: stale_marker(pid, why) for why in ("rebooted", "other_system", "other_namespace")
-    }
+    reasons = ["other_system", "other_namespace"] + ["rebooted"] * has_boot_id()
+    foreign = {why: stale_marker(pid, why) for why in reasons}
     reused = stale_marker(pid, "reused")
     sleeper.kill()
     sleeper.wait()
     assert hp.check(-1, "damaged").reason == "invalid_pid"
     assert hp.check(pid, marker[:-1]).reason == "bad_marker"
-    assert hp.check(os.getpid(), foreign["rebooted"]).reason == "bad_marker"
+    assert hp.check(os.getpid(), foreign[reasons[-1]]).reason == "bad_marker"
     for reason, record in foreign.items():
         assert hp.check(pid, record).reason == reason
     for record in (marker, reused, None, "", 0, 12345):

@@ -16,7 +16,9 @@ from . import libc, seccomp
 from .forks import fork
 
 # For tests that are meant for every system, but whose signals must not get out on Linux.
-contained = pytest.mark.isolated if sys.platform == "linux" else pytest.mark.usefixtures()
+contained = (
+    pytest.mark.isolated if sys.platform == "linux" else pytest.mark.skipif(False, reason="")
+)
 every_kernel = pytest.mark.usefixtures("kernel")
 
 _SECCOMP = {"x86_64": 317, "aarch64": 277}

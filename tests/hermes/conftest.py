@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-collect_ignore_glob = [] if sys.platform == "linux" else ["*.py"]
+# Hermes does not install on Python 3.14.
+collect_ignore_glob = [] if sys.platform == "linux" and sys.version_info < (3, 14) else ["*.py"]
 
 # For each version: its untouched and its adopted installation, or why they could not be made.
 _prepared = {}

@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+from collections import Counter
 
 import pytest
 
@@ -112,13 +113,13 @@ def test_second_run_prints_no_diff(new):
 @both_versions
 def test_result_has_nothing_left_over(old, new):
     assert lint(new.tree) <= lint(old.tree)
+    words = set(re.findall(r"\w+", b" ".join(contents(new.tree).values()).decode()))
     for path in FILES:
         before, after = (old.tree / path).read_text(), (new.tree / path).read_text()
         was, now = (set(re.findall(r"^(?:def )?(_\w+)", text, re.M)) for text in (before, after))
-        for name in was - now:
-            assert not any(re.search(rf"\b{name}\b", (new.tree / p).read_text()) for p in FILES)
-        for name in now:
-            assert after.count(name) > 1 or before.count(name) == 1, f"{name} is dead"
+        assert not (was - now) & words, "what was removed is still mentioned"
+        uses, old_uses = (Counter(re.findall(r"\w+", text)) for text in (after, before))
+        assert not [name for name in now if uses[name] == 1 != old_uses[name]], "these are dead"
 
 
 @both_versions

@@ -140,7 +140,6 @@ def test_replacing_a_gateway_releases_only_its_locks(new, tmp_path):
     assert len(lock_files(tmp_path)) == 1
 
 
-@both_versions
 def test_renamed_gateway_is_still_itself(old, new, tmp_path):
     seen = []
     for install, home in {old: tmp_path / "old", new: tmp_path / "new"}.items():

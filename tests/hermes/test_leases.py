@@ -16,13 +16,19 @@ LEASES = "hermes_cli.active_sessions:active_session_registry_snapshot"
 
 
 @both_versions
-@pytest.mark.parametrize("seconds", [+1, +4, -2])
-def test_cap_holds_through_drift(old, new, tmp_path, seconds):
-    homes = {old: tmp_path / "old", new: tmp_path / "new"}
-    holders = [Hermes(*pair) for pair in homes.items()]
-    assert all(holder("take_lease", cap=1) for holder in holders)
-    shift_btime(seconds)
-    assert [Hermes(*pair)("take_lease", cap=1) for pair in homes.items()] == [True, False]
+def test_cap_holds_through_drift(old, new, tmp_path):
+    control = Hermes(old, tmp_path / "old")
+    holder, other = Hermes(new, tmp_path), Hermes(new, tmp_path)
+    assert holder("take_lease", cap=1)
+    assert control("take_lease", cap=1)
+    for seconds in (+1, +4, -2):
+        assert not control("take_lease", cap=1)
+        shift_btime(seconds)
+        assert control("take_lease", cap=1)
+        assert not other("take_lease", cap=1)
+
+    holder.kill()
+    assert other("take_lease", cap=1)
 
 
 def test_lease_of_a_dead_holder_is_pruned_though_its_pid_is_reused(new, tmp_path):

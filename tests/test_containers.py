@@ -270,7 +270,7 @@ def test_a_replaced_file_says_nothing(holder, witness, change, running):
         "a folder": lambda: os.mkdir(witness),
         "a fifo": lambda: os.mkfifo(witness),
     }[change]()
-    assert holder.says() == ("unreadable" if change.startswith("a ") else "other_namespace")
+    assert holder.says() == "other_namespace"
     assert os.path.exists(witness) == (change != "removed")
 
 

@@ -8,7 +8,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::Target;
-use super::select::{Report, Selection, Sent};
+use super::select::{self, Report, Selection, Sent};
 use crate::facts::Activity;
 use crate::identity::is_refusal;
 use crate::pid::Pid;
@@ -34,7 +34,6 @@ struct Member {
 pub struct Roster<'a> {
     target: &'a Target<'a>,
     selection: Selection,
-    /// Parents come before their children.
     members: Vec<Member>,
     /// The last member to have had each PID.
     latest: BTreeMap<Pid, usize>,
@@ -180,10 +179,12 @@ impl<'a> Roster<'a> {
             let mut result = self.freeze();
             self.freezing = false;
             let meant = result.is_ok().then_some(meant);
-            // Children first: a parent that wakes must not find them stopped, nor orphan them so.
-            for member in
-                self.members.iter_mut().rev().filter(|member| member.taken && !member.ended)
-            {
+            // The youngest first. A parent that wakes must not find its children stopped, and the
+            // kernel sends HUP to a group that is orphaned while one of its members is.
+            let live = self.members.iter_mut().filter(|member| member.taken && !member.ended);
+            let mut live = Vec::from_iter(live);
+            live.sort_by_key(|member| select::birth_order(&member.process.marker));
+            for member in live.into_iter().rev() {
                 result = result.and(member.release(meant));
             }
             result

@@ -6,6 +6,7 @@
 
 use std::fs::File;
 use std::io;
+use std::io::ErrorKind::{InvalidInput, NotADirectory, NotFound};
 use std::num::NonZeroUsize;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -39,7 +40,7 @@ impl WitnessFile {
         let file = File::from(rustix::fs::open(path, flags, Mode::from_raw_mode(0o666))?);
         let metadata = file.metadata()?;
         if !metadata.is_file() {
-            return Err(io::Error::other("the witness is not a regular file"));
+            return Err(io::Error::new(InvalidInput, "the witness is not a regular file"));
         }
         let local = LOCAL.contains(&(rustix::fs::fstatfs(&file)?.f_type as u32));
         // A device number can change at a reboot; the id of a local file system does not.
@@ -101,9 +102,8 @@ pub fn hold_witness(path: &Path) -> io::Result<Option<Witness>> {
 }
 
 pub fn ask_witness(path: &Path, witness: &Witness) -> io::Result<Testimony> {
-    use io::ErrorKind::{NotADirectory, NotFound};
     let found = match WitnessFile::open(path, OFlags::empty()) {
-        Err(error) if matches!(error.kind(), NotFound | NotADirectory) => {
+        Err(error) if matches!(error.kind(), NotFound | NotADirectory | InvalidInput) => {
             return Ok(Testimony::Silent);
         }
         found => found?,

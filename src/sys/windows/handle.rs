@@ -60,7 +60,8 @@ impl Handle {
     pub fn open(pid: Pid) -> Result<Sighting<Self>> {
         let pin = match raw::open(pid, PROCESS_SYNCHRONIZE | PROCESS_QUERY_LIMITED_INFORMATION) {
             Err(error) if error.kind() == ErrorKind::PermissionDenied => {
-                snapshot::find(pid)?.map(Pin::Listed)
+                // Something has the PID, and a sandbox's list may hide it: that is no proof.
+                Some(Pin::Listed(snapshot::find(pid)?.ok_or(error)?))
             }
             opened => opened?.map(|process| Pin::Object(process.into())),
         };

@@ -31,8 +31,8 @@ pub fn system() -> Result<System> {
     static SYSTEM: PerProcess<System> = PerProcess::new();
     let read = || {
         // PID 4 is the kernel's own process. Its creation time is written once in a boot, whereas
-        // the boot time that Windows reports moves with the clock.
-        let kernel = status(Pid::new(4).expect("4 is positive"))?.live();
+        // the boot time that Windows reports moves with the clock. Not every user may open it.
+        let kernel = snapshot::find(Pid::new(4).expect("4 is positive"))?;
         let boot = kernel.and_then(|kernel| kernel.start);
         Ok(System {
             os: Os::Windows,

@@ -38,9 +38,10 @@ build_wheel x86_64-pc-windows-gnu "$WHEELS"
 # Wine has no network. pip reads a dependency's conditions as Linux, so it would miss colorama.
 .cache/cross-tools/bin/python -m pip download --quiet --dest "$TOOLS" --group test colorama \
     --platform win_amd64 --python-version 3.11 --only-binary :all:
-# The variables are this system's: pip's would send the Windows pip to its paths.
+# Isolated, since pip's variables here hold Linux paths.
 $wine "$VENV/Scripts/python.exe" -m pip --isolated install --quiet --no-index --no-deps \
     --force-reinstall --no-warn-script-location "$WHEELS"/*.whl "$TOOLS"/*.whl
 
 export WINEPATH='C:\venv\Scripts' PYTHONPATH=Z:$ROOT/scripts/wine
-$wine "$VENV/Scripts/python.exe" -m pytest -n 3 -rfEs -p no:cacheprovider -p wine_gaps "$@"
+$wine "$VENV/Scripts/python.exe" -m pytest -n 3 -rfEs --timeout 400 \
+    -p no:cacheprovider -p wine_gaps "$@"

@@ -121,7 +121,8 @@ def test_a_process_that_refuses_a_handle_is_known_and_followed(spawn):
     assert observer("process.is_alive(), watch.fired") == (True, False)
     guarded.kill()
     assert observer("process.wait_gone(), watch.wait()") == (True, True)
-    assert observer("hp.check(pid, marker).reason") == "exited"
+    # Until the last handle is closed it refuses and is not listed, as a hidden process would.
+    assert observer("hp.check(pid, marker).reason") == "unreadable"
 
 
 def orphan(actor, follow):

@@ -18,9 +18,10 @@ pub fn may_descend(child: &Marker, parent: &Marker) -> bool {
         }
 }
 
-/// Sorts the oldest first. Within one tick, PIDs are handed out in order.
-pub fn birth_order(marker: &Marker) -> (Option<u64>, Option<u64>, Pid) {
-    (marker.identity.unique, marker.identity.start, marker.pid)
+/// Sorts the oldest first. Within one tick, PIDs are handed out in order. Unique numbers are not:
+/// Linux takes them from a batch for each processor.
+pub fn birth_order(marker: &Marker) -> (Option<u64>, Pid) {
+    (marker.identity.start, marker.pid)
 }
 
 /// Which of the processes that a walk meets are ended. The others are only walked through.
@@ -101,10 +102,9 @@ mod tests {
     }
 
     #[test]
-    fn the_unique_number_then_the_start_then_the_pid_give_the_order() {
-        let born = [(None, 1, 8), (None, 1, 9), (None, 2, 3), (Some(1), 2, 2), (Some(2), 1, 1)];
-        let order = born.map(|(unique, start, raw)| {
-            let identity = Identity { start: Some(start), unique };
+    fn the_start_and_then_the_pid_give_the_order() {
+        let order = [(1, 8, 3), (1, 9, 2), (2, 3, 1)].map(|(start, raw, unique)| {
+            let identity = Identity { start: Some(start), unique: Some(unique) };
             birth_order(&Marker { pid: pid(raw), identity, ..sample() })
         });
         assert!(order.is_sorted_by(|older, younger| older < younger));

@@ -30,6 +30,13 @@ build: .venv/wheel.stamp
 lint: build
 	cargo fmt --check
 	cargo clippy --locked --all-targets --features python -- -D warnings
+ifeq ($(shell uname),Linux)
+	for crate in benches/floor fuzz; do \
+		cargo fmt --check --manifest-path $$crate/Cargo.toml && \
+		cargo clippy --manifest-path $$crate/Cargo.toml --no-default-features --target-dir target \
+			-- -D warnings || exit; \
+	done
+endif
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
@@ -48,7 +55,7 @@ bench: build
 soak: build
 	$(BIN)/python soak/run.py $(ARGS)
 
-mutants: build
+mutants:
 	scripts/mutants.sh $(ARGS)
 
 fuzz:

@@ -25,9 +25,9 @@ def refuse(name, error, *, second_argument=None):
     _install(name, _ERRNO | error, second_argument)
 
 
-def forbid(name):
+def forbid(name, *, second_argument=None):
     """Make the system call kill its caller with SIGSYS, as old Android does."""
-    _install(name, _KILL_PROCESS, None)
+    _install(name, _KILL_PROCESS, second_argument)
 
 
 def _install(name, action, second_argument):

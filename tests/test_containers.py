@@ -324,7 +324,7 @@ def test_a_free_lock_is_proof_within_a_boot_or_on_a_local_disk(
     witness = tmp_path / "witness"
 
     def in_container():
-        libc.call("unshare", namespaces.NEWPID)
+        libc.call("unshare", namespaces.NEWPID | namespaces.NEWNS)
         return in_fork(as_init)
 
     def as_init():

@@ -1,8 +1,7 @@
 #!/usr/bin/env bash
 # test-vm.sh [PYTEST_ARGUMENT...]: the suite on kernel 6.1, then real clock steps and a reboot.
 #
-# The guest has no network. It sees this machine's files read-only, under a layer in memory.
-# tests/vm/init.sh mounts them, and tests/vm/boot.sh says what runs at each boot.
+# The guest has no network. Its root is in memory, and tests/vm/init.sh says what it runs.
 # shellcheck source=scripts/rig.sh
 source "$(dirname "$0")/rig.sh"
 
@@ -26,38 +25,60 @@ unpack_guest() {
     rm -r "$1/debs"
 }
 
-# make_initramfs FOLDER: print an archive of busybox, init.sh and the modules that it loads.
-make_initramfs() (
-    install -D tests/vm/init.sh "$1/init"
-    install -D "$GUEST/bin/busybox" "$1/bin/busybox"
+# Print the paths of all that the guest needs from this machine, but for shared libraries.
+list_files() {
+    dpkg --listfiles bash coreutils dash grep mount procps util-linux | grep '^/.*bin/'
+    printf '%s\n' /etc/{passwd,group} /usr/lib/locale/C.utf8 "$ROOT"/{.venv,dist/*.whl}
+    git ls-files | sed "s|^|$ROOT/|"
+    find "$ROOT/tests" -name __pycache__
+    .venv/bin/python -c 'import sysconfig; print(sysconfig.get_path("stdlib"))' |
+        xargs -I {} find {} -mindepth 1 -maxdepth 1 ! -name site-packages ! -name test
+    find "$(sed -n 's/^home = //p' .venv/pyvenv.cfg)" -maxdepth 1 -name 'python*'
+}
+
+# make_root FOLDER: the guest's files, at the paths that they have here. They are copied, since
+# a root that is shared with the host makes the guest several times slower.
+make_root() (
+    mkdir -p "$1"/{usr/{bin,sbin,lib,lib64},dev,proc,sys,root,run/{disk,shared},tmp}
+    chmod 1777 "$1/tmp"
+    ln --symbolic --target-directory "$1" usr/{bin,sbin,lib,lib64}
+    list_files | cut -c 2- | tar --create --directory / --files-from - |
+        tar --extract --keep-directory-symlink --directory "$1"
+    list_files | xargs -I {} find {} -type f '(' -executable -o -name '*.so' ')' |
+        { xargs --delimiter '\n' ldd 2>/dev/null || true; } |
+        grep -oP '/\S+(?= \(0x)' | xargs realpath --no-symlinks | sed 's|^/lib|/usr/lib|' |
+        sort --unique | xargs cp --force --parents --target-directory "$1"
+    printf '%032d\n' 7 >"$1/etc/machine-id"
+    install tests/vm/init.sh "$1/init"
+    install "$GUEST/bin/busybox" "$1/busybox"
+    ln --symbolic "$ROOT" "$1/run/checkout"
     cd "$GUEST"
-    cp --recursive --parents --target-directory "$1" \
+    cp --recursive --parents --target-directory "$1/usr" \
         lib/modules/*/kernel/{drivers/{virtio,block/virtio_blk.ko},net/9p} \
         lib/modules/*/kernel/{crypto/crc32c_generic.ko,lib/crc16.ko} \
-        lib/modules/*/kernel/fs/{9p,ext4,fscache,jbd2,mbcache.ko,netfs,overlayfs}
-    cd "$1"
-    find . | bin/busybox cpio -o -H newc 2>/dev/null
+        lib/modules/*/kernel/fs/{9p,ext4,fscache,jbd2,mbcache.ko,netfs}
 )
 
 provide "$GUEST" unpack_guest
 
 run=$(mktemp --directory)
 trap 'rm -rf "$run"' EXIT
-make_initramfs "$run/initramfs" >"$run/initramfs.cpio"
+# Compiling the tests is far quicker here.
+.venv/bin/python -m pytest --collect-only >/dev/null
+make_root "$run/root"
+(cd "$run/root" && find . | ./busybox cpio -o -H newc 2>/dev/null) >"$run/initramfs.cpio"
 PATH=$PATH:/usr/sbin mkfs.ext4 -q "$run/disk" 16M >/dev/null
 mkdir "$run/shared"
-ln -s "$ROOT" "$run/shared/checkout"
 printf '%s\n' "$@" >"$run/shared/arguments"
 
 libraries=$GUEST/usr/lib/x86_64-linux-gnu
 LD_LIBRARY_PATH=$libraries:$GUEST/lib/x86_64-linux-gnu QEMU_MODULE_DIR=$libraries/qemu \
     timeout --foreground 3h "$GUEST/usr/bin/qemu-system-x86_64" \
     -L "$GUEST/usr/share/qemu" -L "$GUEST/usr/share/seabios" \
-    -accel tcg -cpu Nehalem -smp 2 -m 6G -nodefaults -nic none -display none -serial stdio \
+    -accel tcg -cpu Nehalem -smp 2 -m 8G -nodefaults -nic none -display none -serial stdio \
     -kernel "$GUEST"/boot/vmlinuz-* -initrd "$run/initramfs.cpio" \
-    -append "console=ttyS0 loglevel=1 mitigations=off hermes_procid_guest" \
+    -append "console=ttyS0 loglevel=1 mitigations=off hermes_procid_guest=1" \
     -drive "file=$run/disk,format=raw,if=virtio" \
-    -virtfs local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap \
     -virtfs "local,path=$run/shared,mount_tag=shared,security_model=none" </dev/null
 
 for stage in suite clock before-reboot after-reboot; do

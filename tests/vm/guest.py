@@ -5,7 +5,7 @@ from pathlib import Path
 
 
 def require_guest():
-    if "hermes_procid_guest" not in Path("/proc/cmdline").read_text().split():
+    if "hermes_procid_guest=1" not in Path("/proc/cmdline").read_text().split():
         raise RuntimeError("this changes the whole machine: run it through `make test-vm`")
 
 

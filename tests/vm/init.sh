@@ -1,39 +1,43 @@
-#!/bin/busybox sh
-# shellcheck shell=dash
-# The guest's first process: it mounts the host's files as the root and hands over to boot.sh.
+#!/bin/bash
+# The guest's first process. /run/shared is a folder of the host's, and /run/disk outlasts a reboot.
 set -eu
-export PATH=/bin
 
 # Nothing here may run on a real machine, least of all the trap.
-[ $$ = 1 ]
-/bin/busybox --install -s /bin
-trap 'poweroff -f' EXIT
+[[ $$ == 1 && -v hermes_procid_guest ]]
+trap 'sync; /busybox poweroff -f' EXIT
 
-mkdir -p /proc /host /layer /new
+cd -P /run/checkout
+export PATH=$PWD/.venv/bin:/usr/sbin:/usr/bin HOME=/root LANG=C.UTF-8
+
 mount -t proc proc /proc
-depmod
-for module in virtio_pci virtio_blk 9pnet_virtio 9p overlay crc32c_generic ext4; do
-    modprobe $module
-done
+mount -t sysfs sysfs /sys
+mount -t devtmpfs devtmpfs /dev
+ln -s /proc/self/fd /dev/fd
+mkdir -m 1777 /dev/shm
+/busybox depmod
+/busybox modprobe -a virtio_pci virtio_blk 9pnet_virtio 9p crc32c_generic ext4
+mount -t 9p -o trans=virtio shared /run/shared
+mount -t ext4 /dev/vda /run/disk
+/busybox ip link set lo up
 
-virtio=trans=virtio,version=9p2000.L,msize=512000
-mount -t 9p -o $virtio,ro,cache=loose host /host
-mount -t tmpfs tmpfs /layer
-mkdir /layer/upper /layer/work
-mount -t overlay -o lowerdir=/host,upperdir=/layer/upper,workdir=/layer/work overlay /new
+# stage NAME PYTEST_ARGUMENT...
+stage() {
+    echo "Stage '$1' on Linux $(uname -r)"
+    # A test that needs namespaces may not skip under CI=true. Emulation is slow.
+    if CI=true setsid --wait python -m pytest --color=no --timeout 1200 "${@:2}" </dev/null; then
+        touch "/run/shared/$1.passed"
+    fi
+}
 
-# Not chroot: the kernel gives no user namespace to a process inside one.
-cd /new
-mount --move /proc proc
-mount -t sysfs sysfs sys
-mount -t devtmpfs devtmpfs dev
-ln -s /proc/self/fd dev/fd
-mkdir dev/shm
-mount -t tmpfs tmpfs dev/shm
-mount -t tmpfs tmpfs run
-mkdir -m 1777 run/tmp run/shared run/disk
-mount -t 9p -o $virtio shared run/shared
-mount -t ext4 dev/vda run/disk
-cp /bin/busybox run/
-ip link set lo up
-exec switch_root /new /bin/bash /run/shared/checkout/tests/vm/boot.sh
+if [[ ! -e /run/disk/rebooted ]]; then
+    mapfile -t arguments < <(grep . /run/shared/arguments)
+    # The Hermes tests install it from a registry, and need the network for that.
+    stage suite -n 2 --ignore tests/hermes --ignore tests/vm "${arguments[@]}"
+    stage clock -v tests/vm/clock_steps.py
+    stage before-reboot -v tests/vm/reboot.py -k before
+    touch /run/disk/rebooted
+    sync
+    /busybox reboot -f
+else
+    stage after-reboot -v tests/vm/reboot.py -k after
+fi

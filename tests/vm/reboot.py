@@ -12,7 +12,8 @@ from . import guest
 
 DISK, SHARED = Path("/run/disk"), Path("/run/shared")  # ext4 and 9p
 RECORD = DISK / "markers.json"
-PID = 30_000
+# Far apart, since the kernel goes on counting from each.
+PIDS = range(20_000, 30_000, 1000)
 OURS, THEIRS, NO_ID = "1" * 32 + "\n", "2" * 32 + "\n", ""
 
 # What each process of the first boot has: the machine id, and the file that is its witness.
@@ -26,7 +27,7 @@ FIRST_BOOT = {
 
 def test_before():
     record = {}
-    for pid, (name, (machine_id, witness)) in enumerate(FIRST_BOOT.items(), PID):
+    for pid, (name, (machine_id, witness)) in zip(PIDS, FIRST_BOOT.items(), strict=False):
         guest.set_machine_id(machine_id)
         guest.next_pid(pid)
         # It is left running, so that nothing but the reboot ends it or frees its witness.

@@ -31,7 +31,7 @@ fn read_plainly(body: &str) -> Option<Marker> {
     let digit = |letter| char::from_digit(('a'..='p').position(|each| each == letter)? as u32, 16);
     let field = |text: &str| match text.chars().map(digit).collect::<Option<String>>()? {
         hex if hex.is_empty() => Some(None),
-        hex => u64::from_str_radix(&hex, 16).ok().map(Some),
+        hex => u64::from_str_radix(&hex, 16).ok().filter(|_| hex.len() <= 16).map(Some),
     };
     let fields = body.strip_prefix("hpA.")?.strip_suffix('.')?.split('.');
     marker_of(&fields.map(field).collect::<Option<Vec<_>>>()?)

@@ -7,6 +7,9 @@ export WINEDEBUG=${WINEDEBUG:--all} WINEDLLOVERRIDES="mscoree,mshtml,winemenubui
 unset DISPLAY WAYLAND_DISPLAY
 isolate=(unshare --net --pid --fork --kill-child --mount-proc)
 ((EUID == 0)) || isolate+=(--map-root-user)
+# Debian's Wine has no preloader to reserve Windows' fixed page at 0x7ffe0000. A randomised heap can
+# land there, and that process then fails to start.
+isolate+=(setarch --addr-no-randomize)
 
 # asyncio needs the loopback. The server writes the registry back when it is asked to stop.
 # Pipes for the standard streams keep Wine from attaching a console to the terminal.

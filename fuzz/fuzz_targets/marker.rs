@@ -54,14 +54,16 @@ libfuzzer_sys::fuzz_target!(|input: ([Option<u64>; 10], u8, u8, &str)| {
     for (index, modulus) in [(0, 4), (1, 1 << 32), (9, 3)] {
         fields[index] = fields[index].map(|number| number % modulus);
     }
-    let splice = |text: &str| {
-        let (head, tail) = text.split_at(usize::from(at).min(text.len()));
+    let splice = |text: &str, cut: u8, added: &str| {
+        let (head, tail) = text.split_at(usize::from(at) % (text.len() + 1));
         format!("{head}{added}{}", tail.get(cut.into()..).unwrap_or(""))
     };
     let parts = fields.map(|field| field.map(letters).unwrap_or_default());
     let body = format!("hpA.{}.", parts.join("."));
     check_body(&body);
-    check_body(&splice(&body));
+    check_body(&splice(&body, cut, added));
+    // Most bad bodies that could pass for good are one character away from one.
+    check_body(&splice(&body, at % 2, &char::from(cut % 128).to_string()));
 
     let Some(marker) = marker_of(&fields) else { return };
     let text = marker.to_string();
@@ -69,7 +71,7 @@ libfuzzer_sys::fuzz_target!(|input: ([Option<u64>; 10], u8, u8, &str)| {
     assert!(text.len() <= 256);
     assert_eq!(Value::from(&*text).record(), Record::Marker(marker));
 
-    let damaged = splice(&text);
+    let damaged = splice(&text, cut, added);
     if damaged != added && !damaged.contains(&text) {
         assert_eq!(Value::from(&*damaged).record(), Record::Bad, "{damaged}");
     }

@@ -14,7 +14,7 @@ import pytest
 
 from hermes_procid import Process
 from support import seccomp
-from support.family import Family, ample_grace, state, wait_until
+from support.family import PATIENCE, Family, ample_grace, state, wait_until
 from support.family_actor import become_nobody
 from support.forks import in_fork
 from support.kernels import contained, every_kernel, kernel  # noqa: F401
@@ -285,3 +285,18 @@ def test_another_users_member_survives_and_does_not_save_the_rest(hidepid):
         terminated, killed, survivors = in_fork(end_as_nobody, family["a"], ample_grace())
         assert (terminated, killed) == (family.pids("a", "a/sudo/b"), family.pids("a/c"))
         assert (survivors, family.living()) == (family.pids("a/sudo"), ["a/sudo"])
+
+
+@pytest.mark.posix
+def test_off_the_main_thread_it_does_not_return_to_python_until_it_is_done(actor):
+    """Only the main thread runs signal handlers, and another that asks can crash an exit."""
+    with Family("a=note") as family:
+        code = """
+            import ctypes
+            ending = threading.Thread(target=hp.Process(pid).terminate_tree, args=(grace,))
+            ending.start()
+        """
+        actor(code, pid=family["a"], grace=ample_grace())
+        assert family.hear() == ("a", "term")
+        actor.start("ctypes.PyDLL(None).sleep(600)")  # It keeps the GIL.
+        assert family.popen.wait(PATIENCE) == -signal.SIGKILL

@@ -70,15 +70,27 @@ pub fn deadline(timeout: Option<f64>) -> PyResult<Deadline> {
     }
 }
 
+/// Only that thread may set a handler, so only there is a bad one refused for being bad.
+/// `threading` would say it more plainly, but is written in Python.
+fn on_main_thread(py: Python<'_>) -> PyResult<bool> {
+    const SIGINT: i32 = 2;
+    let refused = py.import("_signal")?.call_method1("signal", (SIGINT, py.None()));
+    Ok(refused.is_err_and(|error| error.is_instance_of::<PyTypeError>(py)))
+}
+
 /// Runs `work` without the GIL. Its pauses run Python's signal handlers, whose exception ends it.
 pub fn interruptible<T: Send>(
     py: Python<'_>,
     work: impl Send + FnOnce(Pause<'_>) -> io::Result<T>,
 ) -> PyResult<io::Result<T>> {
+    // Other threads run no handlers, and would crash if they attached as the interpreter exits.
+    let handles_signals = on_main_thread(py)?;
     let mut raised = None;
     let result = py.detach(|| {
         work(&mut || {
-            raised = Python::try_attach(|py| py.check_signals().err()).flatten();
+            if handles_signals {
+                raised = Python::try_attach(|py| py.check_signals().err()).flatten();
+            }
             raised.as_ref().map_or(Ok(()), |_| Err(io::ErrorKind::Interrupted.into()))
         })
     });

@@ -14,7 +14,8 @@ use std::sync::Mutex;
 
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::sys::mman::{MapFlags, MmapAdvise, ProtFlags, madvise, mmap, munmap};
-use rustix::fs::{AtFlags, Mode, OFlags, StatxFlags};
+use procfs::process::MountInfo;
+use rustix::fs::{AtFlags, Mode, OFlags, StatxFlags, major, minor};
 use rustix::rand::{GetRandomFlags, getrandom};
 
 use super::pidfd::on_android;
@@ -30,7 +31,8 @@ const LOCAL: [u32; 7] =
 struct WitnessFile {
     file: File,
     id: u64,
-    local: bool,
+    device: u64,
+    local_type: bool,
 }
 
 impl WitnessFile {
@@ -42,10 +44,10 @@ impl WitnessFile {
         if !metadata.is_file() {
             return Err(io::Error::new(InvalidInput, "the witness is not a regular file"));
         }
-        let local = LOCAL.contains(&(rustix::fs::fstatfs(&file)?.f_type as u32));
+        let local_type = LOCAL.contains(&(rustix::fs::fstatfs(&file)?.f_type as u32));
         // A device number can change at a reboot; the id of a local file system does not.
         let volume = match rustix::fs::fstatvfs(&file)?.f_fsid {
-            id if local && id != 0 => id,
+            id if local_type && id != 0 => id,
             _ => metadata.dev(),
         };
         // The time of its birth tells a file from a later one with the same inode.
@@ -53,7 +55,18 @@ impl WitnessFile {
         let born = (!on_android()).then(statx).flatten().map(|statx| statx.stx_btime);
         let (seconds, nanos) = born.map_or((0, 0), |born| (born.tv_sec, born.tv_nsec));
         let parts = [volume, metadata.ino(), seconds as u64, nanos.into()];
-        Ok(Self { file, id: digest(parts.map(u64::to_le_bytes).as_flattened()), local })
+        let id = digest(parts.map(u64::to_le_bytes).as_flattened());
+        Ok(Self { file, id, device: metadata.dev(), local_type })
+    }
+
+    /// 9p reports the type of its server's disk as its own. Only the mount table gives it away.
+    fn is_local(&self) -> bool {
+        let device = format!("{}:{}", major(self.device), minor(self.device));
+        let shared = |mount: MountInfo| mount.fs_type == "9p" && mount.majmin == device;
+        self.local_type
+            && std::fs::read("/proc/thread-self/mountinfo").is_ok_and(|table| {
+                !String::from_utf8_lossy(&table).lines().flat_map(MountInfo::from_line).any(shared)
+            })
     }
 }
 
@@ -84,14 +97,16 @@ pub fn hold_witness(path: &Path) -> io::Result<Option<Witness>> {
     static TRIED: PerProcess<Mutex<Vec<(Witness, bool)>>> = PerProcess::new();
     let mut tried = lock(TRIED.get());
     without_forks(|| {
-        let WitnessFile { file, id, local } = WitnessFile::open(path, OFlags::CREATE)?;
+        let opened = WitnessFile::open(path, OFlags::CREATE)?;
+        let id = opened.id;
         if let Some((witness, held)) = tried.iter().find(|(witness, _)| witness.file == id) {
             return Ok(held.then_some(*witness));
         }
         let mut random = [0; 8];
         getrandom(&mut random, GetRandomFlags::empty())?;
-        let witness = Witness { file: id, offset: u64::from_ne_bytes(random) >> 2, local };
-        if lock_for_life(file, witness.offset).is_err() {
+        let offset = u64::from_ne_bytes(random) >> 2;
+        let witness = Witness { file: id, offset, local: opened.is_local() };
+        if lock_for_life(opened.file, witness.offset).is_err() {
             return Ok(None);
         }
         // On overlayfs the mapping keeps another description than the one that has the lock.
@@ -112,7 +127,7 @@ pub fn ask_witness(path: &Path, witness: &Witness) -> io::Result<Testimony> {
     let mut holder = asked;
     Ok(match fcntl(&found.file, FcntlArg::F_OFD_GETLK(&mut holder)) {
         Ok(_) if holder.l_type == libc::F_UNLCK as libc::c_short && found.id == witness.file => {
-            Testimony::Free { local: found.local }
+            Testimony::Free { local: found.is_local() }
         }
         // Someone's lock on the whole file says nothing about ours.
         Ok(_)

@@ -4,6 +4,7 @@ import random
 import signal
 import statistics
 import tempfile
+import time
 import timeit
 from collections import defaultdict
 from collections.abc import Callable, Container, Mapping
@@ -35,9 +36,10 @@ def interleave(
 
 
 def timed(function: Callable[..., Any], *arguments: Any) -> Probe:
-    """A probe for the seconds of one call, from a batch that is shorter than a time slice."""
+    """A probe for the processor time of one call, the kernel's included. It must not block."""
     names = {f"a{index}": argument for index, argument in enumerate(arguments)}
-    timer = timeit.Timer(f"f({', '.join(names)})", globals={"f": function, **names})
+    call = f"f({', '.join(names)})"
+    timer = timeit.Timer(call, timer=time.thread_time, globals={"f": function, **names})
     calls = max(1, int(BATCH_SECONDS / min(timer.repeat(5, 1))))
     return lambda: timer.timeit(calls) / calls
 

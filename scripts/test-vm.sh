@@ -36,8 +36,7 @@ list_files() {
     find "$(sed -n 's/^home = //p' .venv/pyvenv.cfg)" -maxdepth 1 -name 'python*'
 }
 
-# make_root FOLDER: the guest's files, at the paths that they have here. They are copied, since
-# a root that is shared with the host makes the guest several times slower.
+# make_root FOLDER: the guest's files, at the paths that they have here.
 make_root() (
     mkdir -p "$1"/{usr/{bin,sbin,lib,lib64},dev,proc,sys,root,run/{disk,shared},tmp}
     chmod 1777 "$1/tmp"

@@ -80,7 +80,7 @@ def test_marker_holds_the_namespace_and_the_pidfs_inode(sleeper):
     assert parts["pid"] == sleeper.pid
     assert parts["namespace"] == os.stat("/proc/self/ns/pid").st_ino
     if has_pidfs():
-        with open(os.pidfd_open(sleeper.pid), "rb", buffering=0) as pidfd:
+        with open(libc.pidfd_open(sleeper.pid), "rb", buffering=0) as pidfd:
             assert parts["unique"] == os.fstat(pidfd.fileno()).st_ino
     else:
         assert parts["unique"] is None

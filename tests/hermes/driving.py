@@ -7,6 +7,7 @@ import signal
 import subprocess
 from pathlib import Path
 
+from support import libc
 from support.namespaces import CONTAINER
 
 ACTORS = Path(__file__).parent / "actors"
@@ -26,7 +27,7 @@ def read_line(stream):
 def ends(pid, within=PATIENCE):
     """Whether the process has ended, or does within so many seconds."""
     try:
-        pidfd = os.pidfd_open(pid)
+        pidfd = libc.pidfd_open(pid)
     except ProcessLookupError:
         return True
     try:

@@ -4,6 +4,7 @@ import ctypes
 import os
 
 PR_SET_PDEATHSIG, PR_SET_NAME, PR_SET_CHILD_SUBREAPER = 1, 15, 36
+_PIDFD_OPEN = 434
 
 
 def call(name, *args):
@@ -18,3 +19,8 @@ def call(name, *args):
 
 def prctl(option, *args):
     return call("prctl", option, *args, *[0] * (4 - len(args)))
+
+
+def pidfd_open(pid):
+    """A CPython that was built against old kernel headers has no `os.pidfd_open`."""
+    return call("syscall", _PIDFD_OPEN, pid, 0)

@@ -63,8 +63,8 @@ def become_stranger():
 def has_pidfs():
     """Whether pidfds have unique inodes, found without the library."""
     try:
-        pidfd = os.pidfd_open(os.getpid())
-    except (AttributeError, OSError):
+        pidfd = libc.pidfd_open(os.getpid())
+    except OSError:
         return False
     statfs = ctypes.create_string_buffer(256)
     libc.call("fstatfs", pidfd, statfs)

@@ -83,7 +83,7 @@ def test_the_binaries_are_for_the_wheels_platform(wheel):
         assert all(each.external_attr >> 16 & 0o111 == 0o111 for each in executables)
 
     extension = only(wheel, r"hermes_procid/_native.*\.(so|pyd)")
-    if "manylinux" in platform:
+    if platform.startswith(("linux", "manylinux")):
         # With an unwinder of its own, it would crash when CPython ends a daemon thread inside it.
         assert b"\0libgcc_s.so.1\0" in wheel.read(extension)
 

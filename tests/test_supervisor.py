@@ -480,9 +480,9 @@ def test_a_process_that_keeps_changing_its_pid_is_caught(scope, traits):
 @pytest.mark.linux
 @pytest.mark.parametrize("scope", ["tree", "group"])
 def test_without_proc_the_commands_group_is_still_ended(sleeper, scope):
-    mount("tmpfs", "/proc")
     script = "trap '' TERM; sleep 600 & echo ready; wait"
     argv = supervised(["sh", "-c", script], owner=process_marker(sleeper.pid), grace=0, scope=scope)
+    mount("tmpfs", "/proc")
     with subprocess.Popen(argv, stdout=subprocess.PIPE) as supervisor:
         supervisor.stdout.readline()
         supervisor.terminate()

@@ -10,22 +10,33 @@ export PYO3_PYTHON := $(CURDIR)/$(BIN)/python
 SOURCES := Cargo.toml Cargo.lock build.rs pyproject.toml README.md \
 	$(shell find src python -name __pycache__ -prune -o -print)
 
-.PHONY: build test lint demo bench soak mutants fuzz \
+.PHONY: build quick test lint demo bench soak mutants fuzz \
 	lint-cross lint-scripts test-install test-windows test-vm test-matrix wheels
 
 build: .venv/wheel.stamp
+
+quick: .venv/quick.stamp
 
 .venv/tools.stamp: pyproject.toml
 	$(PYTHON) scripts/make_venv.py .venv dev
 	touch $@
 
-# The stamp has the time at which the build began, so an edit made during it is not missed.
-.venv/wheel.stamp: .venv/tools.stamp $(SOURCES)
+# install_wheel FOLDER, MATURIN_OPTIONS. The release build and the quick one replace each other in
+# .venv. A stamp has the time at which its build began, so an edit made meanwhile is not missed.
+define install_wheel
+	rm -f .venv/wheel.stamp .venv/quick.stamp $(1)/*.whl
 	touch $@.new
-	rm -f dist/*.whl
-	$(BIN)/maturin build --release --interpreter $(BIN)/python --out dist
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --force-reinstall dist/*.whl
+	$(BIN)/maturin build $(2) --interpreter $(BIN)/python --out $(1)
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-index --force-reinstall \
+		$(1)/*.whl
 	mv $@.new $@
+endef
+
+.venv/wheel.stamp: .venv/tools.stamp $(SOURCES)
+	$(call install_wheel,dist,--release)
+
+.venv/quick.stamp: .venv/tools.stamp $(SOURCES)
+	$(call install_wheel,dist/quick,)
 
 lint: build
 	cargo fmt --check

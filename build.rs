@@ -38,13 +38,15 @@ fn main() -> Result<(), Box<dyn Error>> {
 /// Returns the folder that holds the executable. The outer build has its own target folder locked.
 fn build_executable(target_dir: &Path) -> Result<PathBuf, Box<dyn Error>> {
     let target = env::var("TARGET")?;
+    let profile = env::var("PROFILE")?;
     let status = Command::new(env::var("CARGO")?)
-        .args(["build", "--release", "--bin", NAME, "--target", &target])
+        .args(["build", "--bin", NAME, "--target", &target])
+        .args((profile == "release").then_some("--release"))
         .arg("--target-dir")
         .arg(target_dir)
         .status()?;
     if !status.success() {
         return Err(format!("building the {NAME} executable failed: {status}").into());
     }
-    Ok(target_dir.join(target).join("release"))
+    Ok(target_dir.join(target).join(profile))
 }

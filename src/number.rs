@@ -10,6 +10,7 @@ const SECOND: i64 = 1_000_000_000;
 const LINUX_TICKS: Range<f64> = 100.0..1e9;
 const EPOCH_SECONDS: Range<f64> = 1e9..1e11;
 const EPOCH_HUNDREDTHS: Range<f64> = 1e11..1e12;
+const EPOCH_MILLISECONDS: Range<f64> = 1e12..1e14;
 
 /// Seconds by which two fractions may differ: 1 ms, and the error of a float.
 const SAME_FRACTION: f64 = 0.001_001;
@@ -43,7 +44,7 @@ impl Start {
         self.nanos.wrapping_add_signed(self.offset) / TICK
     }
 
-    /// Compares `value` with this start. `boot_time` is asked only for epoch seconds.
+    /// Compares `value` with this start. `boot_time` is asked only for a time of day.
     pub fn judge<E>(
         self,
         value: f64,
@@ -53,11 +54,23 @@ impl Start {
             Reason::StartTimeMatch
         } else if EPOCH_SECONDS.contains(&value) {
             self.judge_epoch(value, boot_time()?)
-        } else if value.fract() == 0.0 {
+        } else if EPOCH_MILLISECONDS.contains(&value) {
+            // Node and Electron do not round as psutil does, so a difference proves nothing.
+            match self.judge_epoch(value / 1000.0, boot_time()?) {
+                Reason::StartTimeMatch => Reason::StartTimeMatch,
+                _ => Reason::ClockDrift,
+            }
+        } else if value.fract() == 0.0 && !self.is_seconds_since_boot(value) {
             self.judge_whole(value)
         } else {
             Reason::BadMarker
         })
+    }
+
+    /// Whether `value` is this very start in seconds, rounded or cut off, in place of ticks.
+    fn is_seconds_since_boot(self, value: f64) -> bool {
+        let near = |ticks: u64| (value * 100.0 - ticks as f64).abs() < 100.0;
+        self.os == Os::Linux && (near(self.whole()) || near(self.shown()))
     }
 
     fn judge_whole(self, value: f64) -> Reason {
@@ -83,12 +96,14 @@ impl Start {
             let small = drift.round().abs() <= SMALL_DRIFT;
             return if small { Reason::StartTimeMatch } else { Reason::ClockDrift };
         }
-        // Another fraction is proof only if psutil wrote it, and saw the fraction that we see.
+        // A later value may be a time that this very process noted. An earlier one is another
+        // process's start, but only if psutil wrote it and saw the same fractions as we do.
+        let in_hundredths = beside_multiple(value.fract(), 0.01) < 2e-6;
+        let earlier = drift * 100.0 < if in_hundredths { -ROUNDING } else { 0.0 };
         let from_psutil = self.os != Os::Linux
-            || (beside_multiple(value.fract(), 0.01) < 2e-6
-                && self.offset % SECOND == 0
-                && self.nanos.is_multiple_of(TICK));
-        if value.fract() != 0.0 && from_psutil { Reason::Reused } else { Reason::ClockDrift }
+            || (in_hundredths && self.offset % SECOND == 0 && self.nanos.is_multiple_of(TICK));
+        let reused = value.fract() != 0.0 && earlier && from_psutil;
+        if reused { Reason::Reused } else { Reason::ClockDrift }
     }
 }
 
@@ -99,7 +114,9 @@ fn beside_multiple(value: f64, step: f64) -> f64 {
 
 /// False for a number that is no process's start on any system.
 pub fn may_be_a_start(value: f64) -> bool {
-    EPOCH_SECONDS.contains(&value) || (value.is_sign_positive() && value.fract() == 0.0)
+    EPOCH_SECONDS.contains(&value)
+        || EPOCH_MILLISECONDS.contains(&value)
+        || (value.is_sign_positive() && value.fract() == 0.0)
 }
 
 #[cfg(test)]
@@ -128,13 +145,17 @@ mod tests {
             (1783705305.82, StartTimeMatch), (1783705310.82, StartTimeMatch),
             (1783705300.82, StartTimeMatch), (1783705306.821, StartTimeMatch),
             (1783705311.82, ClockDrift), (1783705299.82, ClockDrift), (1783701705.82, ClockDrift),
-            (1783705305.83, Reused), (1783709999.01, Reused),
-            (1783705305.8215, ClockDrift), (1783705305.830_01, ClockDrift),
+            (1783705305.81, Reused), (1783701111.01, Reused),
+            (1783705305.83, ClockDrift), (1783709999.01, ClockDrift),
+            (1783705305.8185, ClockDrift), (1783705305.810_01, ClockDrift),
+            (1783705305820.0, StartTimeMatch), (1783705306820.4, StartTimeMatch),
+            (1783705305810.0, ClockDrift), (1783705405820.0, ClockDrift), (1e14, BadMarker),
+            (305.82, BadMarker), (305.0, BadMarker), (306.0, BadMarker), (304.0, Reused),
             (1783705305.0, ClockDrift), (1783705306.0, ClockDrift),
         ]);
         expect(Start { nanos: 305_000_000_000, ..LINUX }, BOOT, &[
             (1783705306.0, StartTimeMatch), (1783705304.9995, StartTimeMatch),
-            (1783708905.0, ClockDrift),
+            (1783708905.0, ClockDrift), (305.0, BadMarker), (304.0, Reused), (306.0, Reused),
         ]);
         // Early in a boot, and after 116 days, the start is outside the usual range.
         expect(Start { nanos: 5 * TICK, ..LINUX }, BOOT, &[(5.0, StartTimeMatch), (6.0, BadMarker)]);
@@ -146,14 +167,14 @@ mod tests {
     fn linux_in_a_time_namespace() {
         expect(Start { offset: 1000 * SECOND, ..LINUX }, BOOT - 1000, &[
             (30582.0, StartTimeMatch), (130582.0, ClockDrift), (130583.0, Reused),
-            (1783705305.82, StartTimeMatch), (1783705305.83, Reused),
+            (1783705305.82, StartTimeMatch), (1783705305.81, Reused), (1305.0, BadMarker),
         ]);
         expect(Start { offset: SECOND / 2, ..LINUX }, BOOT - 1, &[
-            (1783705305.32, StartTimeMatch), (1783705305.82, ClockDrift),
+            (1783705305.32, StartTimeMatch), (1783705304.82, ClockDrift),
         ]);
         expect(Start { nanos: LINUX.nanos - 3_000_000, offset: -400 * SECOND, ..LINUX }, BOOT, &[
             (30582.0, StartTimeMatch), (30581.0, ClockDrift), (30583.0, Reused), (30580.0, Reused),
-            (1783705305.83, ClockDrift),
+            (1783704000.83, ClockDrift),
         ]);
     }
 
@@ -163,8 +184,9 @@ mod tests {
         for start in [MAC, WINDOWS] {
             expect(start, 0, &[
                 (178370530582.0, StartTimeMatch), (178370530583.0, Reused), (30582.0, BadMarker),
-                (1e12, BadMarker), (1783705306.824321, StartTimeMatch),
-                (1783705405.824321, ClockDrift), (1783705305.8273, Reused),
+                (1e12, ClockDrift), (1783705305824.0, StartTimeMatch), (1783705306.824321, StartTimeMatch),
+                (1783705405.824321, ClockDrift), (1783705305.8213, Reused),
+                (1783705305.8273, ClockDrift), (1783705305.82, ClockDrift), (1783705305.81, Reused),
                 (1783705305.0, ClockDrift),
             ]);
             expect(Start { nanos: 1_783_705_305_825_000_000, ..start }, 0, &[
@@ -183,7 +205,7 @@ mod tests {
 
     #[test]
     fn possible_starts() {
-        assert!([1.0, 1e9 + 0.5, 1e15].into_iter().all(may_be_a_start));
+        assert!([1.0, 1e9 + 0.5, 1e12 + 0.5, 1e15].into_iter().all(may_be_a_start));
         assert!(![-1.0, 12.5, 1e11 + 0.5, f64::NAN, f64::INFINITY].into_iter().any(may_be_a_start));
     }
 }

@@ -68,8 +68,8 @@ def test_bare_numbers_keep_their_meaning(sleeper):
     assert stable_start_time(pid) == 30582
     for reason, records in {
         "start_time_match": [30582, 30582.0, "30582", 1783705305.82, "1783705306.82"],
-        "reused": [30581, 30583, 1783705305.83],
-        "clock_drift": [1783705305, 1783708905.82, 1783705305.8234],
+        "reused": [30581, 30583, 1783705305.81],
+        "clock_drift": [1783705305, 1783705305.83, 1783708905.82, 1783705305.8234],
         "bad_marker": [305.82, 178370530582, "Fri Jul 10 17:41:45 2026"],
     }.items():
         assert [check(pid, record).reason for record in records] == [reason] * len(records)

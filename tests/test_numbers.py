@@ -58,12 +58,32 @@ def test_create_time_further_off_is_doubt(pid, created, drift):
     assert check(pid, created + drift).unknown
 
 
-@pytest.mark.parametrize("seconds", [0, 3, -3600])
-def test_create_time_with_another_fraction_is_reuse(pid, created, seconds):
-    others = [created + seconds + hundredths / 100 for hundredths in (1, -1, 50)]
-    for other in others:
-        if abs(other - round(other)) > 0.002:
-            assert reasons(pid, other) == {"reused"}, other - created
+@pytest.mark.parametrize("seconds", [-0.01, -0.5, -3.01, -3599.99, 0.01, 0.5, 2.99, 3600.01])
+def test_create_time_with_another_fraction_is_reuse_only_if_it_is_earlier(pid, created, seconds):
+    other = created + seconds
+    proof = seconds < 0 and abs(other - round(other)) > 1e-6
+    assert reasons(pid, other) == {"reused" if proof else "clock_drift"}
+
+
+def test_a_time_that_the_process_noted_itself_is_never_gone(actor):
+    for _ in range(100):
+        now = actor("time.sleep(0.001); time.time()")
+        for noted in (now, round(now, 2), int(now * 1000) / 1000, int(now * 1000), int(now)):
+            assert not check(actor.pid, noted).gone, noted
+
+
+def test_epoch_milliseconds_match_or_are_doubt(pid, created):
+    for same in (round(created * 1000), created * 1000 + 0.25, round(created * 1000) + 4000):
+        assert reasons(pid, same) == {"start_time_match"}
+    for other in (round(created * 1000) - 10, round(created * 1000) + 6000, 10**12, 10**14 - 1):
+        assert reasons(pid, other) == {"clock_drift"}
+
+
+@pytest.mark.linux
+def test_the_start_in_seconds_since_boot_is_a_bad_marker(pid):
+    seconds = stable_start_time(pid) / 100
+    for number in (seconds, math.floor(seconds), round(seconds)):
+        assert reasons(pid, number) == {"bad_marker"}
 
 
 @pytest.mark.linux
@@ -83,7 +103,7 @@ def test_whole_epoch_seconds_are_never_reuse(pid, created):
 
 def test_any_other_number_is_a_bad_marker(pid):
     other_unit = 5 * 10**11 if psutil.LINUX else 5000
-    for number in {-1, -1.5e9, 0.5, 1, 99, 1234.5, other_unit, 10**11 + 0.5, 10**12, 1e300}:
+    for number in {-1, -1.5e9, 0.5, 1, 99, 1234.5, other_unit, 10**11 + 0.5, 10**14, 1e300}:
         assert reasons(pid, number) == {"bad_marker"}, number
     for number in (math.nan, math.inf, -math.inf, "nan", "inf", 10**400, True):
         assert check(pid, number).reason == "bad_marker", number

@@ -47,7 +47,8 @@ libfuzzer_sys::fuzz_target!(|input: (u8, u64, i64, u32, i16, f64)| {
     }
 
     for value in [any, epoch + any, start.whole() as f64 + any.round()] {
-        let near = (value - epoch).abs() < 5.002 || (value - start.whole() as f64).abs() <= 1.0;
+        let near = [value, value / 1000.0].iter().any(|seconds| (seconds - epoch).abs() < 5.002)
+            || (value - start.whole() as f64).abs() <= 1.0;
         match judge(value).state() {
             State::Alive => assert!(near, "{value} {start:?}"),
             State::Gone => assert!(may_be_a_start(value), "{value} {start:?}"),

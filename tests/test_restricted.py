@@ -100,7 +100,11 @@ HARMLESS = {
     "pidfd EPERM": (partial(no_pidfd, errno.EPERM), {"pidfd", "unique_numbers"}),
     "pidfd EACCES": (partial(no_pidfd, errno.EACCES), {"pidfd", "unique_numbers"}),
     "kernel before 5.1": (no_pidfd_at_all, {"pidfd", "unique_numbers"}),
-    "no sign of pidfs": (partial(seccomp.refuse, "fstatfs", errno.ENOSYS), {"unique_numbers"}),
+    # In a container, a machine id counts only if its file system is known to be local.
+    "no fstatfs": (
+        partial(seccomp.refuse, "fstatfs", errno.ENOSYS),
+        {"unique_numbers", "machine_id"},
+    ),
     "no children files": (no_children_files, {"children_files"}),
     "no boot id": (partial(hide, "/proc/sys/kernel/random"), {"boot_id"}),
     "no machine id": (partial(hide, "/etc"), {"machine_id"}),

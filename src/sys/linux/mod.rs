@@ -3,6 +3,7 @@
 mod clock;
 mod family;
 mod features;
+mod filesystem;
 mod handle;
 mod pidfd;
 mod poller;

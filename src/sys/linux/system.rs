@@ -1,9 +1,10 @@
 //! Which machine, boot and PID namespace this is.
 
-use std::fs;
+use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 
+use super::filesystem::FileSystem;
 use super::pidfd::Pidfd;
 use super::proc::{io_error, optional};
 use crate::facts::{INITIAL_NAMESPACE, Os, System, digest};
@@ -22,8 +23,34 @@ fn read() -> io::Result<System> {
     let boot = id(procfs::sys::kernel::random::boot_id().map_err(io_error))?;
     // A gVisor that is too old for a boot id makes up a namespace number for each process.
     let namespace = namespace()?.filter(|inode| *inode >= FIRST_NAMESPACE || boot.is_some());
-    let machine = id(fs::read_to_string("/etc/machine-id"))?;
+    let machine = match machine_id(namespace == Some(INITIAL_NAMESPACE))? {
+        None => wsl_id()?,
+        id => id,
+    };
     Ok(System { os: Os::Linux, machine, boot, namespace })
+}
+
+/// A container's image may bring `/etc/machine-id` along, the same on every host that runs it. So
+/// outside the initial PID namespace, the id counts only if it is on a known local file system.
+fn machine_id(in_initial_namespace: bool) -> io::Result<Option<u64>> {
+    let Some(file) = optional(File::open("/etc/machine-id"))? else { return Ok(None) };
+    let is_local = || optional(FileSystem::of(&file).and_then(|found| found.is_local()));
+    if in_initial_namespace || is_local()? == Some(true) {
+        id(io::read_to_string(&file))
+    } else {
+        Ok(None)
+    }
+}
+
+/// A WSL distribution often has no machine id, so the id of its root disk stands in. A container
+/// on WSL's kernel has overlayfs for its root, and gets none.
+fn wsl_id() -> io::Result<Option<u64>> {
+    let release = optional(fs::read_to_string("/proc/sys/kernel/osrelease"))?.unwrap_or_default();
+    if !release.to_ascii_lowercase().contains("microsoft") {
+        return Ok(None);
+    }
+    let disk = optional(File::open("/").and_then(|root| FileSystem::of(&root)?.disk_id()))?;
+    Ok(disk.flatten().map(|id| digest(format!("root file system {id:x}").as_bytes())))
 }
 
 /// Images leave the machine id empty, zero or "uninitialized" until their first boot.

@@ -14,25 +14,20 @@ use std::sync::Mutex;
 
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::sys::mman::{MapFlags, MmapAdvise, ProtFlags, madvise, mmap, munmap};
-use procfs::process::MountInfo;
-use rustix::fs::{AtFlags, Mode, OFlags, StatxFlags, major, minor};
+use rustix::fs::{AtFlags, Mode, OFlags, StatxFlags};
 use rustix::rand::{GetRandomFlags, getrandom};
 
+use super::filesystem::FileSystem;
 use super::pidfd::on_android;
 use crate::facts::{Testimony, Witness, digest};
 use crate::sys::PerProcess;
 use crate::sys::posix::without_forks;
 use crate::wait::lock;
 
-/// File systems that only one kernel has at a time: ext, xfs, btrfs, tmpfs, f2fs, zfs, bcachefs.
-const LOCAL: [u32; 7] =
-    [0xEF53, 0x5846_5342, 0x9123_683E, 0x0102_1994, 0xF2F5_2010, 0x2FC1_2FC1, 0xCA45_1A4E];
-
 struct WitnessFile {
     file: File,
     id: u64,
-    device: u64,
-    local_type: bool,
+    file_system: FileSystem,
 }
 
 impl WitnessFile {
@@ -44,29 +39,14 @@ impl WitnessFile {
         if !metadata.is_file() {
             return Err(io::Error::new(InvalidInput, "the witness is not a regular file"));
         }
-        let local_type = LOCAL.contains(&(rustix::fs::fstatfs(&file)?.f_type as u32));
-        // A device number can change at a reboot; the id of a local file system does not.
-        let volume = match rustix::fs::fstatvfs(&file)?.f_fsid {
-            id if local_type && id != 0 => id,
-            _ => metadata.dev(),
-        };
+        let file_system = FileSystem::of(&file)?;
         // The time of its birth tells a file from a later one with the same inode.
         let statx = || rustix::fs::statx(&file, "", AtFlags::EMPTY_PATH, StatxFlags::BTIME).ok();
         let born = (!on_android()).then(statx).flatten().map(|statx| statx.stx_btime);
         let (seconds, nanos) = born.map_or((0, 0), |born| (born.tv_sec, born.tv_nsec));
-        let parts = [volume, metadata.ino(), seconds as u64, nanos.into()];
+        let parts = [file_system.volume(), metadata.ino(), seconds as u64, nanos.into()];
         let id = digest(parts.map(u64::to_le_bytes).as_flattened());
-        Ok(Self { file, id, device: metadata.dev(), local_type })
-    }
-
-    /// 9p reports the type of its server's disk as its own. Only the mount table gives it away.
-    fn is_local(&self) -> bool {
-        let device = format!("{}:{}", major(self.device), minor(self.device));
-        let shared = |mount: MountInfo| mount.fs_type == "9p" && mount.majmin == device;
-        self.local_type
-            && std::fs::read("/proc/thread-self/mountinfo").is_ok_and(|table| {
-                !String::from_utf8_lossy(&table).lines().flat_map(MountInfo::from_line).any(shared)
-            })
+        Ok(Self { file, id, file_system })
     }
 }
 
@@ -105,7 +85,7 @@ pub fn hold_witness(path: &Path) -> io::Result<Option<Witness>> {
         let mut random = [0; 8];
         getrandom(&mut random, GetRandomFlags::empty())?;
         let offset = u64::from_ne_bytes(random) >> 2;
-        let witness = Witness { file: id, offset, local: opened.is_local() };
+        let witness = Witness { file: id, offset, local: opened.file_system.is_local()? };
         if lock_for_life(opened.file, witness.offset).is_err() {
             return Ok(None);
         }
@@ -127,7 +107,7 @@ pub fn ask_witness(path: &Path, witness: &Witness) -> io::Result<Testimony> {
     let mut holder = asked;
     Ok(match fcntl(&found.file, FcntlArg::F_OFD_GETLK(&mut holder)) {
         Ok(_) if holder.l_type == libc::F_UNLCK as libc::c_short && found.id == witness.file => {
-            Testimony::Free { local: found.is_local() }
+            Testimony::Free { local: found.file_system.is_local()? }
         }
         // Someone's lock on the whole file says nothing about ours.
         Ok(_)

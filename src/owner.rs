@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use crate::error::Error;
-use crate::identity::Detail;
+use crate::identity::{Detail, process_marker};
 use crate::marker::Marker;
 use crate::pid::Pid;
 use crate::process::Process;
 use crate::record::{Record, Value};
 use crate::sys::{self, Handle};
 use crate::tree::select;
+use crate::verdict;
 
 /// As the caller asked.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -17,6 +18,9 @@ pub enum Whom {
     Owner(Marker),
     /// The PID that our parent should have, if the caller knows it.
     Parent(Option<Pid>),
+    /// The caller of `supervised()`, where its marker cannot be verified. It can be followed only
+    /// if it is our parent.
+    Caller(Pid),
 }
 
 /// As it is followed.
@@ -54,6 +58,14 @@ impl Whom {
         }
     }
 
+    /// This process, as a supervisor that it starts can follow it.
+    pub fn this_process() -> Self {
+        let pid = Pid::current();
+        let verifiable =
+            |marker: &Marker| verdict::elsewhere(&marker.system, &marker.system).is_none();
+        process_marker(pid).ok().filter(verifiable).map_or(Self::Caller(pid), Self::Owner)
+    }
+
     pub fn look_up(self) -> Lookup {
         match self {
             Self::Owner(marker) => {
@@ -64,6 +76,12 @@ impl Whom {
                 }
             }
             Self::Parent(expected) => look_up_parent(expected),
+            Self::Caller(pid) if sys::parent_pid().is_ok_and(|parent| parent == Some(pid)) => {
+                look_up_parent(Some(pid))
+            }
+            Self::Caller(pid) => Lookup::Unseen(format!(
+                "Process {pid} cannot be identified on this system, and is not the parent."
+            )),
         }
     }
 }

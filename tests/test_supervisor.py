@@ -19,7 +19,7 @@ from hermes_procid import process_marker, stable_start_time, supervised
 from hermes_procid.testing import stale_marker
 from support.actors import PYTHON
 from support.family import Family, ample_grace, command, state, wait_until
-from support.kernels import contained, every_kernel, kernel  # noqa: F401
+from support.kernels import contained, every_kernel, kernel, refuse_pidfd  # noqa: F401
 from support.namespaces import CONTAINER, mount
 from support.usage import falls_asleep
 
@@ -275,6 +275,31 @@ def test_on_the_command_line_the_owner_is_the_parent(options):
         family.popen.kill()
         assert family.drain() == []
         wait_until(lambda: not family.living())
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize("launcher", [[], ["sh", "-c", '"$@"; exit', "sh"]], ids=["parent", "not"])
+def test_a_caller_that_cannot_be_verified_is_followed_if_it_is_the_parent(spawn, launcher):
+    """As on Debian's gVisor, which has neither pidfds nor a usable namespace number."""
+    refuse_pidfd()
+    caller = spawn()
+    code = """
+        from support import libc, namespaces
+        libc.call("unshare", namespaces.NEWNS)
+        libc.call("mount", b"none", f"/proc/{os.getpid()}/ns".encode(), b"tmpfs", 0, b"")
+        own = f"/proc/{os.getpid()}/task/{os.getpid()}/ns"
+        libc.call("mount", b"none", own.encode(), b"tmpfs", 0, b"")
+        assert hp.check(os.getpid(), hp.process_marker()).reason == "unreadable"
+        server = subprocess.Popen(launcher + hp.supervised(argv), stdin=-3, stdout=-1)
+        int(server.stdout.readline().split()[-1])
+    """
+    server = psutil.Process(caller(code, argv=command("a"), launcher=launcher))
+    caller.kill()
+    if launcher:
+        assert "outlive its owner" in caller.stderr() and state(server)
+    else:
+        wait_until(lambda: not state(server))
+        assert caller.stderr() == ""
 
 
 @pytest.mark.posix

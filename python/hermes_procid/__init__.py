@@ -95,6 +95,7 @@ def supervised(
     parent_pid: _Pid | None = None,
     grace: float = 3.0,
     scope: "Literal['tree', 'group']" = "tree",
+    linger: float = 0,
 ) -> list[str]:
     """Return an argv, to spawn or to exec, that runs `argv` under the native supervisor.
 
@@ -106,7 +107,7 @@ def supervised(
     command = [os.fsdecode(word) for word in argv]
     if not command:
         raise ValueError("argv must name a command")
-    options = _native._supervisor_options(owner, parent_pid, grace, scope)
+    options = _native._supervisor_options(owner, parent_pid, grace, scope, linger)
     return [_executable(), "supervise", *options, "--", *command]
 
 

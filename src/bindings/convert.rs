@@ -56,8 +56,8 @@ pub fn whom(owner: Option<&Any<'_>>, parent_pid: Option<&Any<'_>>) -> PyResult<W
     Whom::new(&owner, &parent_pid).map_err(PyValueError::new_err)
 }
 
-pub fn grace(seconds: f64) -> PyResult<Duration> {
-    let message = || format!("grace must be a number of seconds, 0 or more, not {seconds}");
+pub fn seconds(name: &str, seconds: f64) -> PyResult<Duration> {
+    let message = || format!("{name} must be a number of seconds, 0 or more, not {seconds}");
     wait::seconds(seconds).ok_or_else(|| PyValueError::new_err(message()))
 }
 

@@ -125,7 +125,7 @@ impl Process {
     /// End it and all its descendants: TERM, up to `grace` seconds, and then KILL.
     #[pyo3(signature = (grace=3.0))]
     fn terminate_tree(&self, py: Python<'_>, grace: f64) -> PyResult<TreeReport> {
-        let (process, grace) = (self.get()?, convert::grace(grace)?);
+        let (process, grace) = (self.get()?, convert::seconds("grace", grace)?);
         let report = convert::interruptible(py, |pause| {
             tree::terminate(&Target::tree(&process), grace, pause)
         })?;

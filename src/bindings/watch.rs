@@ -98,7 +98,7 @@ pub fn _watch_owner(
     exit_code: i32,
 ) -> PyResult<(Watch, Option<String>)> {
     let whom = convert::whom(owner, parent_pid)?;
-    let grace = grace.map(convert::grace).transpose()?;
+    let grace = grace.map(|grace| convert::seconds("grace", grace)).transpose()?;
     let grace = grace.or(address.is_none().then_some(Duration::ZERO));
     let lookup = py.detach(|| whom.look_up());
     let unseen = if let Lookup::Unseen(why) = &lookup { Some(why.clone()) } else { None };

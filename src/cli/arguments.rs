@@ -74,10 +74,16 @@ impl Arguments {
         self.option(name).map_or(Value::Missing, value)
     }
 
+    pub fn seconds(&self, name: &str) -> Result<Option<Duration>, String> {
+        let read = |word| {
+            let time = value(word).number().and_then(seconds);
+            time.ok_or(format!("{name} must be a number of seconds, 0 or more, not {word:?}"))
+        };
+        self.option(name).map(read).transpose()
+    }
+
     pub fn grace(&self) -> Result<Duration, String> {
-        let Some(word) = self.option("--grace") else { return Ok(DEFAULT_GRACE) };
-        let grace = value(word).number().and_then(seconds);
-        grace.ok_or(format!("--grace must be a number of seconds, 0 or more, not {word:?}"))
+        Ok(self.seconds("--grace")?.unwrap_or(DEFAULT_GRACE))
     }
 
     pub fn exactly<const N: usize>(&self, names: [&str; N]) -> Result<[Value<'_>; N], String> {

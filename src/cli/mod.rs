@@ -40,7 +40,9 @@ fn dispatch(words: &[OsString]) -> Outcome {
         Some("marker") => (marker, &[]),
         Some("check") => (check, &["--witness", "--json"]),
         Some("kill") => (kill, &["--grace"]),
-        Some("supervise") => (supervise, &["--owner", "--parent-pid", "--grace", "--scope"]),
+        Some("supervise") => {
+            (supervise, &["--owner", "--parent-pid", "--caller", "--grace", "--scope", "--linger"])
+        }
         Some("doctor") => (doctor, &["--json"]),
         Some("--help" | "-h" | "help") => (help, &[]),
         Some("--version" | "-V") => (|_| Ok(print(format!("hermes-procid {VERSION}"))), &[]),
@@ -138,7 +140,11 @@ fn supervise(arguments: &Arguments) -> Outcome {
     let scope = arguments.option("--scope").map(|scope| scope.to_string_lossy().parse());
     Ok(supervise::run(&Plan {
         command: arguments.operands.clone(),
-        whom: Whom::new(&arguments.value("--owner"), &arguments.value("--parent-pid"))?,
+        whom: match arguments.value("--caller").pid() {
+            Some(caller) => Whom::Caller(caller),
+            None => Whom::new(&arguments.value("--owner"), &arguments.value("--parent-pid"))?,
+        },
+        linger: arguments.seconds("--linger")?.unwrap_or_default(),
         grace: arguments.grace()?,
         scope: scope.unwrap_or(Ok(Scope::Tree))?,
     }))

@@ -48,6 +48,9 @@ pub struct Plan {
     pub command: Vec<OsString>,
     pub whom: Whom,
     pub grace: Duration,
+    /// The time to end by itself that the command has after the owner's death, and that its
+    /// leftovers have after it has exited with a status.
+    pub linger: Duration,
     pub scope: Scope,
 }
 

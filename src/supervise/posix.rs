@@ -17,7 +17,7 @@ use crate::pid::Pid;
 use crate::sys::posix::children::{self, Among, Ending};
 use crate::sys::posix::signals::{self, Signals};
 use crate::sys::{self, Poller};
-use crate::wait::POLL_INTERVAL;
+use crate::wait::{Deadline, POLL_INTERVAL};
 
 pub fn run(plan: &Plan, owner: Option<Subject>) -> i32 {
     split(plan, owner).unwrap_or_else(|error| plan.cannot_run(&error))
@@ -95,6 +95,7 @@ fn keep(plan: &Plan, line: &UnixStream, owner: Option<Subject>) -> io::Result<i3
     let teardown = Teardown::new(plan, command, &[], adopts);
     teardown.rehearse();
 
+    let mut lingering: Option<Deadline> = None;
     let code = loop {
         if let Some(signal) = signals.take() {
             break status(Ending::Signalled(signal));
@@ -102,17 +103,23 @@ fn keep(plan: &Plan, line: &UnixStream, owner: Option<Subject>) -> io::Result<i3
         // The front never writes, so its line is readable only when it has died.
         let front_died =
             !(&*line).read(&mut [0]).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock);
-        if front_died || owner.as_ref().is_some_and(Subject::is_gone) {
+        if lingering.is_none() && owner.as_ref().is_some_and(Subject::is_gone) {
+            lingering = Some(Deadline::after(plan.linger));
+        }
+        if front_died || lingering.is_some_and(Deadline::has_passed) {
             break OWNER_GONE;
         }
         if let Some(ending) = reap_until(command) {
-            break status(ending);
+            if matches!(ending, Ending::Exited(_)) {
+                teardown.linger(&signals, line);
+            }
+            break if lingering.is_some() { OWNER_GONE } else { status(ending) };
         }
-        let polling = owner.is_some() && registration.is_none();
+        let polling = owner.is_some() && (registration.is_none() || lingering.is_some());
         let sources = [signals.as_fd(), line.as_fd(), poller.as_fd()];
         let ready = children::await_any(
             &sources[..if polling { 2 } else { 3 }],
-            polling.then_some(POLL_INTERVAL),
+            lingering.map_or(polling.then_some(POLL_INTERVAL), Deadline::left),
         );
         // The kernel reports an end once, perhaps a moment before it shows.
         registration = registration.filter(|_| ready != Some(2));

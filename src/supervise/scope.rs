@@ -47,6 +47,20 @@ impl<'a> Teardown<'a> {
         let _ = self.root.as_ref().map(|root| root.descendants(true));
     }
 
+    /// Gives the command's leftovers their time to end by themselves, unless we are told to end.
+    pub fn linger(&self, signals: &Signals, line: &impl AsFd) {
+        let deadline = Deadline::after(self.plan.linger);
+        let whole = self.plan.scope == Scope::Tree;
+        while self.adopts && !deadline.has_passed() && signals.take().is_none() {
+            reap_all();
+            if !children::exists(if whole { Among::All } else { Among::Group(self.command) })
+                || children::await_any(&[signals.as_fd(), line.as_fd()], deadline.left()) == Some(1)
+            {
+                return;
+            }
+        }
+    }
+
     /// The command must not have been reaped, so that the group's number is still its own.
     pub fn run(&self, signals: &Signals) {
         let group = Among::Group(self.command);

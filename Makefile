@@ -10,7 +10,7 @@ export PYO3_PYTHON := $(CURDIR)/$(BIN)/python
 SOURCES := Cargo.toml Cargo.lock build.rs pyproject.toml README.md \
 	$(shell find src python -name __pycache__ -prune -o -print)
 
-.PHONY: build quick test lint demo bench soak mutants fuzz \
+.PHONY: build quick test test-fast lint demo bench soak mutants fuzz \
 	lint-cross lint-scripts test-install test-windows test-vm test-matrix wheels
 
 build: .venv/wheel.stamp
@@ -56,6 +56,10 @@ endif
 test: lint
 	cargo test --locked
 	$(BIN)/python -m pytest -n 3 $(ARGS)
+
+test-fast: quick
+	cargo test --locked --lib --quiet
+	$(BIN)/python -m pytest -n 4 -m "not slow and not from_source" --ignore tests/hermes $(ARGS)
 
 demo: build
 	$(BIN)/python scripts/demo.py

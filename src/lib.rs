@@ -1,30 +1,25 @@
 //! Is that still my process?
 //!
-//! `sys` observes, `verdict` decides, `process` acts, and `bindings` and `cli` translate.
-//! docs/architecture.md follows each call from Python to the kernel.
+//! The modules below are layers, and each imports only those listed before it.
+//! docs/architecture.md says what goes where, and tests/test_layers.py enforces the order.
 
-// Values and decisions: no system calls.
-pub mod facts;
-pub mod linux_stat;
-pub mod marker;
-pub mod number;
-pub mod pid;
-pub mod record;
-pub mod verdict;
-pub mod xnu;
+// The executable is built without the Python module, which alone uses some of the code.
+#![cfg_attr(not(feature = "python"), allow(dead_code))]
 
-// What observes and acts.
-pub mod error;
-pub mod identity;
-pub mod owner;
-pub mod process;
-pub mod supervise;
-pub mod sys;
-pub mod tree;
-pub mod wait;
-pub mod watch;
+// Public for the fuzz targets.
+pub mod model;
 
-// What users call.
+mod sys;
+// Public for the fuzz targets.
+pub use sys::parse;
+
+mod process;
+
+mod supervise;
+mod watch;
+
+// Public for the executable.
+pub mod cli;
+
 #[cfg(feature = "python")]
 mod bindings;
-pub mod cli;

@@ -35,7 +35,9 @@ def test_block_runs(code, tmp_path):
     # As in an activated venv.
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     options = {"cwd": tmp_path, "env": os.environ | {"PATH": path}, "text": True}
-    run = subprocess.run([sys.executable, "example.py"], input="", capture_output=True, **options)
+    runner = ["-m", "pytest", "-p", "no:cacheprovider"] if "def test_" in code else []
+    argv = [sys.executable, *runner, "example.py"]
+    run = subprocess.run(argv, input="", capture_output=True, **options)
     assert run.returncode == 0, run.stderr
     assert "Traceback" not in run.stderr
 

@@ -87,7 +87,8 @@ def test_descriptors_do_not_pile_up(actor, owner, tmp_path):
     actor("exec(work)", work=work, owner=owner, witness=str(tmp_path / "witness"))
     before = count()
     actor("for _ in range(100): exec(work)")
-    until(lambda: count() <= before)
+    # On Windows, a thread's handle is closed some time after the thread has ended.
+    until(lambda: count() <= before, patience=10)
 
 
 @pytest.mark.posix

@@ -27,6 +27,7 @@ PROCESSORS = {
     "win": {0x8664: "amd64", 0xAA64: "arm64"},
 }
 
+pytestmark = pytest.mark.slow
 from_source = [pytest.mark.from_source, pytest.mark.timeout(1800)]
 
 

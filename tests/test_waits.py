@@ -6,6 +6,7 @@ import os
 import queue
 import signal
 import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -72,12 +73,25 @@ def test_many_threads_wait_on_one_object(sleeper):
 def test_closing_does_not_end_another_threads_wait_with_a_wrong_answer(sleeper):
     process = Process(sleeper.pid)
     with ThreadPoolExecutor(1) as pool:
-        wait = pool.submit(process.wait_gone, 0.3)
+        began = threading.Event()
+
+        def wait_gone():
+            began.set()
+            return process.wait_gone(0.3)
+
+        # With this interval, the other thread keeps the GIL from `set` until its wait has begun.
+        interval = sys.getswitchinterval()
+        sys.setswitchinterval(60)
+        try:
+            wait = pool.submit(wait_gone)
+            began.wait()
+        finally:
+            sys.setswitchinterval(interval)
         assert not process.wait_gone(0.05)
         process.close()
         # Always readable, and on POSIX it takes the number that has just been freed.
         with open(os.devnull):
-            assert isinstance(wait.exception(), ValueError) or wait.result() is False
+            assert wait.result() is False
 
 
 @pytest.mark.posix
@@ -234,7 +248,7 @@ def test_a_callback_may_watch_and_wait_in_its_turn(sleeper):
     process, fired = Process(sleeper.pid), threading.Event()
     process.on_exit(lambda: process.on_exit(int).wait() and fired.set())
     sleeper.kill()
-    fired.wait()
+    assert fired.wait(30)
 
 
 def test_on_exit_needs_a_callable(sleeper):

@@ -1,9 +1,9 @@
 //! A process is absent only if its record says so, and a reply of a strange size is doubt.
 #![no_main]
 
-use hermes_procid::facts::{Activity, Sighting, Status};
-use hermes_procid::pid::Pid;
-use hermes_procid::xnu::kinfo::{SIZE, activity, parse, sighting};
+use hermes_procid::model::facts::{Activity, Sighting, Status};
+use hermes_procid::model::pid::Pid;
+use hermes_procid::parse::kinfo::{SIZE, activity, parse, sighting};
 
 fn check_record(record: &[u8]) -> Option<(Pid, Status)> {
     let int = |offset: usize| i32::from_le_bytes(record[offset..][..4].try_into().unwrap());

@@ -2,10 +2,10 @@
 //! what a second, plainer reading of docs/marker.md accepts.
 #![no_main]
 
-use hermes_procid::facts::{Identity, Os, System, Witness, digest};
-use hermes_procid::marker::Marker;
-use hermes_procid::pid::Pid;
-use hermes_procid::record::{Record, Value};
+use hermes_procid::model::facts::{Identity, Os, System, Witness, digest};
+use hermes_procid::model::marker::Marker;
+use hermes_procid::model::pid::Pid;
+use hermes_procid::model::record::{Record, Value};
 
 const SYSTEMS: [Os; 3] = [Os::Linux, Os::MacOs, Os::Windows];
 

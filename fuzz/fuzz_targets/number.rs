@@ -2,9 +2,9 @@
 //! moved, and no number that is far from its start makes it alive.
 #![no_main]
 
-use hermes_procid::facts::{Os, TICK};
-use hermes_procid::number::{Start, may_be_a_start};
-use hermes_procid::verdict::{Reason, State};
+use hermes_procid::model::facts::{Os, TICK};
+use hermes_procid::model::number::{Start, may_be_a_start};
+use hermes_procid::model::verdict::{Reason, State};
 
 const SECOND: u64 = 1_000_000_000;
 const TEN_YEARS: u64 = 10 * 365 * 86_400 * SECOND;

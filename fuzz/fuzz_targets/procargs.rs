@@ -1,7 +1,7 @@
 //! The arguments come back exactly, with nothing of the environment, or else not at all.
 #![no_main]
 
-use hermes_procid::xnu::procargs::parse;
+use hermes_procid::parse::procargs::parse;
 
 libfuzzer_sys::fuzz_target!(|input: (u16, &[u8], &[u8])| {
     let (cut, environment, bytes) = input;

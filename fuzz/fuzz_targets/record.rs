@@ -1,7 +1,7 @@
 //! A value means the same as text, as a number, and with white space around it.
 #![no_main]
 
-use hermes_procid::record::{LONGEST_TEXT, Record, Value};
+use hermes_procid::model::record::{LONGEST_TEXT, Record, Value};
 
 fn meaning(value: Value<'_>) -> (Option<i32>, Record) {
     (value.pid().map(|pid| pid.get()), value.record())

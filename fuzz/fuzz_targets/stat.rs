@@ -1,7 +1,7 @@
 //! Whatever bytes a process takes as its name, the fields after it are read exactly.
 #![no_main]
 
-use hermes_procid::linux_stat::{Stat, parse};
+use hermes_procid::parse::stat::{Stat, parse};
 
 libfuzzer_sys::fuzz_target!(|input: (u8, [i32; 3], u32, u64, u64, &[u8])| {
     let (state, [parent, group, exit_signal], threads, ticks, filler, bytes) = input;

@@ -82,7 +82,9 @@ def getppid_watch(
         return _native._watch_owner(address, owner, parent_pid, grace, exit_code)
 
     # A thread of its own, so that the callback never queues behind a slow one.
-    watch, unseen = start(None) if callback is None else _callbacks.Courier().serve(callback, start)
+    watch, unseen = (
+        start(None) if callback is None else _callbacks.CallbackThread().serve(callback, start)
+    )
     if unseen:
         _warn(f"getppid_watch is inactive. {unseen}", RuntimeWarning, stacklevel=2)
     return watch

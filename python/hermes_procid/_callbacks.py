@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     T = TypeVar("T")
 
 
-class Courier:
+class CallbackThread:
     """Calls callbacks one after another, on a daemon thread that exists while any is pending."""
 
     def __init__(self) -> None:
@@ -73,14 +73,14 @@ class Courier:
                 return  # A broken hook must not cost the other watches their callbacks.
 
 
-_couriers: dict[str, Courier] = {}
+_threads: dict[str, CallbackThread] = {}
 if sys.platform != "win32":
-    os.register_at_fork(after_in_child=_couriers.clear)
+    os.register_at_fork(after_in_child=_threads.clear)
 
 
 def on_exit(self: Process, callback: "Callback") -> Watch:
     """Call `callback` once it has ended. All such callbacks share one background thread."""
-    return _couriers.setdefault("on_exit", Courier()).serve(callback, self._watch)
+    return _threads.setdefault("on_exit", CallbackThread()).serve(callback, self._watch)
 
 
 def wait_gone_async(self: Process) -> "Coroutine[Any, Any, bool]":
@@ -101,5 +101,5 @@ async def _wait_gone(process: Process) -> bool:
             return  # The loop has been closed.
 
     # On another thread than users' callbacks, which may be slow.
-    with process, _couriers.setdefault("asyncio", Courier()).serve(tell, process._watch):
+    with process, _threads.setdefault("asyncio", CallbackThread()).serve(tell, process._watch):
         return await gone.wait()

@@ -7,10 +7,10 @@ use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyByteArray, PyBytes, PyInt, PyString};
 
-use crate::owner::Whom;
-use crate::pid::Pid;
-use crate::record::{LONGEST_TEXT, Value};
-use crate::wait::{self, Deadline, Pause};
+use crate::model::pid::Pid;
+use crate::model::record::{LONGEST_TEXT, Value};
+use crate::process::owner::OwnerSpec;
+use crate::process::wait::{self, Deadline, InterruptCheck};
 
 pub type Any<'py> = Bound<'py, PyAny>;
 
@@ -51,9 +51,9 @@ pub fn pid(object: &Any<'_>) -> PyResult<Pid> {
     })
 }
 
-pub fn whom(owner: Option<&Any<'_>>, parent_pid: Option<&Any<'_>>) -> PyResult<Whom> {
+pub fn owner_spec(owner: Option<&Any<'_>>, parent_pid: Option<&Any<'_>>) -> PyResult<OwnerSpec> {
     let [owner, parent_pid] = [owner, parent_pid].map(|given| given.map_or(Value::Missing, value));
-    Whom::new(&owner, &parent_pid).map_err(PyValueError::new_err)
+    OwnerSpec::new(&owner, &parent_pid).map_err(PyValueError::new_err)
 }
 
 pub fn seconds(name: &str, seconds: f64) -> PyResult<Duration> {
@@ -81,7 +81,7 @@ fn on_main_thread(py: Python<'_>) -> PyResult<bool> {
 /// Runs `work` without the GIL. Its pauses run Python's signal handlers, whose exception ends it.
 pub fn interruptible<T: Send>(
     py: Python<'_>,
-    work: impl Send + FnOnce(Pause<'_>) -> io::Result<T>,
+    work: impl Send + FnOnce(InterruptCheck<'_>) -> io::Result<T>,
 ) -> PyResult<io::Result<T>> {
     // Other threads run no handlers, and would crash if they attached as the interpreter exits.
     let handles_signals = on_main_thread(py)?;

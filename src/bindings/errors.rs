@@ -8,8 +8,8 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyType};
 
 use super::identity::Verdict;
-use crate::error::Error;
-use crate::verdict;
+use crate::model::verdict;
+use crate::process::error::Error;
 
 pyo3::create_exception!(
     hermes_procid,

@@ -5,10 +5,10 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use super::convert::{self, Any};
-use crate::facts::{INITIAL_NAMESPACE, Os, TICK};
-use crate::identity;
-use crate::marker::{BadMarker, Marker};
-use crate::record::Record;
+use crate::model::facts::{INITIAL_NAMESPACE, Os, TICK};
+use crate::model::marker::{BadMarker, Marker};
+use crate::model::record::Record;
+use crate::process::identity;
 
 /// A marker for the live `pid` on which `check` gives `reason`.
 #[pyfunction]

@@ -6,9 +6,9 @@ use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 
 use super::convert::{self, Any, value};
-use crate::identity;
-use crate::pid::Pid;
-use crate::verdict::{self, State};
+use crate::model::pid::Pid;
+use crate::model::verdict::{self, State};
+use crate::process::identity;
 
 /// Alive, gone or unknown, and the reason.
 #[pyclass(frozen, module = "hermes_procid")]

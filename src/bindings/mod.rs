@@ -17,17 +17,19 @@ mod _native {
     use pyo3::prelude::*;
 
     #[pymodule_export]
-    use super::errors::UnverifiedProcessError;
+    use crate::bindings::errors::UnverifiedProcessError;
     #[pymodule_export]
-    use super::forge::{_forge_marker, _marker_parts};
+    use crate::bindings::forge::{_forge_marker, _marker_parts};
     #[pymodule_export]
-    use super::identity::{_check, _process_marker, Verdict, is_same_process, stable_start_time};
+    use crate::bindings::identity::{
+        _check, _process_marker, Verdict, is_same_process, stable_start_time,
+    };
     #[pymodule_export]
-    use super::process::{Process, TreeReport};
+    use crate::bindings::process::{Process, TreeReport};
     #[pymodule_export]
-    use super::supervised::_supervisor_options;
+    use crate::bindings::supervised::_supervisor_options;
     #[pymodule_export]
-    use super::watch::{_watch_owner, Mailbox, Watch};
+    use crate::bindings::watch::{_watch_owner, Mailbox, Watch};
 
     #[pymodule_export]
     #[expect(non_upper_case_globals)]

@@ -11,13 +11,13 @@ use pyo3::types::PyTuple;
 use super::convert::{self, Any};
 use super::errors::invalid_pid;
 use super::watch::{self, Address, Watch};
-use crate::error::Error;
-use crate::identity::Detail;
-use crate::owner::{Lookup, Subject};
-use crate::pid::Pid;
+use crate::model::pid::Pid;
 use crate::process;
-use crate::tree::{self, Report, Target};
-use crate::wait::lock;
+use crate::process::error::Error;
+use crate::process::identity::Detail;
+use crate::process::owner::{Lookup, Subject};
+use crate::process::tree::{self, Report, Target};
+use crate::sys::lock;
 
 /// Whoever has `pid` now. The object never means another process, even after its PID is reused.
 #[pyclass(frozen, weakref, module = "hermes_procid")]
@@ -97,7 +97,9 @@ impl Process {
     #[pyo3(signature = (timeout=None))]
     fn wait_gone(&self, py: Python<'_>, timeout: Option<f64>) -> PyResult<bool> {
         let (process, deadline) = (self.pinned(py)?, convert::deadline(timeout)?);
-        self.or_doubt(convert::interruptible(py, |pause| process.wait_gone(deadline, pause))?)
+        self.or_doubt(convert::interruptible(py, |interrupt| {
+            process.wait_gone(deadline, interrupt)
+        })?)
     }
 
     fn _watch(&self, py: Python<'_>, address: Address) -> PyResult<Watch> {
@@ -126,8 +128,8 @@ impl Process {
     #[pyo3(signature = (grace=3.0))]
     fn terminate_tree(&self, py: Python<'_>, grace: f64) -> PyResult<TreeReport> {
         let (process, grace) = (self.get()?, convert::seconds("grace", grace)?);
-        let report = convert::interruptible(py, |pause| {
-            tree::terminate(&Target::tree(&process), grace, pause)
+        let report = convert::interruptible(py, |interrupt| {
+            tree::terminate(&Target::tree(&process), grace, interrupt)
         })?;
         self.or_raise(report).map(TreeReport)
     }

@@ -4,7 +4,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 use super::convert::{self, Any};
-use crate::owner::Whom;
+use crate::process::owner::OwnerSpec;
 use crate::supervise::Scope;
 
 #[pyfunction]
@@ -16,18 +16,18 @@ pub fn _supervisor_options(
     scope: &str,
     linger: f64,
 ) -> PyResult<Vec<String>> {
-    let mut whom = convert::whom(owner, parent_pid)?;
-    if whom == Whom::Parent(None) && parent_pid.is_none() {
-        whom = py.detach(Whom::this_process);
+    let mut owner_spec = convert::owner_spec(owner, parent_pid)?;
+    if owner_spec == OwnerSpec::Parent(None) && parent_pid.is_none() {
+        owner_spec = py.detach(OwnerSpec::this_process);
     }
     convert::seconds("grace", grace)?;
     convert::seconds("linger", linger)?;
     scope.parse::<Scope>().map_err(PyValueError::new_err)?;
-    let mut options = match whom {
-        Whom::Owner(marker) => vec!["--owner".into(), marker.to_string()],
-        Whom::Parent(Some(pid)) => vec!["--parent-pid".into(), pid.to_string()],
-        Whom::Caller(pid) => vec!["--caller".into(), pid.to_string()],
-        Whom::Parent(None) => Vec::new(),
+    let mut options = match owner_spec {
+        OwnerSpec::Owner(marker) => vec!["--owner".into(), marker.to_string()],
+        OwnerSpec::Parent(Some(pid)) => vec!["--parent-pid".into(), pid.to_string()],
+        OwnerSpec::Caller(pid) => vec!["--caller".into(), pid.to_string()],
+        OwnerSpec::Parent(None) => Vec::new(),
     };
     options.extend(["--grace".into(), grace.to_string(), "--scope".into(), scope.into()]);
     options.extend(["--linger".into(), linger.to_string()]);

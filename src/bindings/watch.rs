@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
 use super::convert::{self, Any};
-use crate::owner::Lookup;
+use crate::process::owner::Lookup;
 use crate::watch::{self, Action};
 
 /// Follows a process until it is gone or `cancel` is called, whether or not this object is kept.
@@ -31,7 +31,7 @@ impl Watch {
     #[pyo3(signature = (timeout=None))]
     fn wait(&self, py: Python<'_>, timeout: Option<f64>) -> PyResult<bool> {
         let deadline = convert::deadline(timeout)?;
-        Ok(convert::interruptible(py, |pause| self.0.wait(deadline, pause))??)
+        Ok(convert::interruptible(py, |interrupt| self.0.wait(deadline, interrupt))??)
     }
 
     /// Stop watching, and call off a forced exit that is pending.
@@ -97,10 +97,10 @@ pub fn _watch_owner(
     grace: Option<f64>,
     exit_code: i32,
 ) -> PyResult<(Watch, Option<String>)> {
-    let whom = convert::whom(owner, parent_pid)?;
+    let owner_spec = convert::owner_spec(owner, parent_pid)?;
     let grace = grace.map(|grace| convert::seconds("grace", grace)).transpose()?;
     let grace = grace.or(address.is_none().then_some(Duration::ZERO));
-    let lookup = py.detach(|| whom.look_up());
+    let lookup = py.detach(|| owner_spec.look_up());
     let unseen = if let Lookup::Unseen(why) = &lookup { Some(why.clone()) } else { None };
     Ok((start(py, lookup, address, grace.map(|grace| (grace, exit_code)))?, unseen))
 }

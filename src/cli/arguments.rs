@@ -7,9 +7,9 @@ use std::borrow::Cow;
 use std::ffi::{OsStr, OsString};
 use std::time::Duration;
 
-use crate::record::Value;
+use crate::model::record::Value;
+use crate::process::wait::seconds;
 use crate::supervise::DEFAULT_GRACE;
-use crate::wait::seconds;
 
 /// Options that take no value.
 const FLAGS: [&str; 2] = ["--json", "--help"];

@@ -9,15 +9,16 @@ use std::path::Path;
 
 use serde_json::json;
 
-use crate::error::Error;
-use crate::identity::Detail;
-use crate::owner::Whom;
-use crate::pid::Pid;
+use crate::model::pid::Pid;
+use crate::model::verdict::{State, Verdict};
 use crate::process::Process;
+use crate::process::error::Error;
+use crate::process::identity;
+use crate::process::identity::Detail;
+use crate::process::owner::OwnerSpec;
+use crate::process::tree::{self, Target};
 use crate::supervise::{self, Plan, Scope, warn};
-use crate::tree::{self, Target};
-use crate::verdict::{State, Verdict};
-use crate::{identity, sys};
+use crate::sys;
 use arguments::Arguments;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -140,9 +141,9 @@ fn supervise(arguments: &Arguments) -> Outcome {
     let scope = arguments.option("--scope").map(|scope| scope.to_string_lossy().parse());
     Ok(supervise::run(&Plan {
         command: arguments.operands.clone(),
-        whom: match arguments.value("--caller").pid() {
-            Some(caller) => Whom::Caller(caller),
-            None => Whom::new(&arguments.value("--owner"), &arguments.value("--parent-pid"))?,
+        owner_spec: match arguments.value("--caller").pid() {
+            Some(caller) => OwnerSpec::Caller(caller),
+            None => OwnerSpec::new(&arguments.value("--owner"), &arguments.value("--parent-pid"))?,
         },
         linger: arguments.seconds("--linger")?.unwrap_or_default(),
         grace: arguments.grace()?,

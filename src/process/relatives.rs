@@ -2,14 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::io;
-use std::sync::OnceLock;
 
 use super::Process;
-use crate::facts::Status;
-use crate::identity::{self, Detail, observe};
-use crate::pid::Pid;
+use crate::model::facts::Status;
+use crate::model::kinship;
+use crate::model::pid::Pid;
+use crate::process::identity::{self, Detail, observe};
 use crate::sys::Family;
-use crate::tree::select;
 
 /// A live process that holds no descriptor yet, and its process group.
 pub type Relative = (Process, Option<Pid>);
@@ -19,7 +18,7 @@ impl Process {
     pub fn relative(pid: Pid) -> io::Result<Option<(Self, Option<Status>)>> {
         let Some(seen) = observe(pid, Detail::Full)?.live() else { return Ok(None) };
         let marker = identity::marker_of(pid, seen.identity)?;
-        Ok(Some((Self { marker, handle: OnceLock::new() }, seen.status)))
+        Ok(Some((Self::new(marker, None), seen.status)))
     }
 
     pub fn parent(&self) -> io::Result<Option<Self>> {
@@ -31,7 +30,7 @@ impl Process {
             if claimed == Some(pid) {
                 let parent = found?.map(|(parent, _)| parent);
                 return Ok(
-                    parent.filter(|parent| select::may_descend(&self.marker, &parent.marker))
+                    parent.filter(|parent| kinship::may_descend(&self.marker, &parent.marker))
                 );
             }
         }
@@ -65,7 +64,7 @@ impl Process {
                     Some(status) => status.parent == Some(parent),
                     None => Family::default().children(parent)?.contains(&pid),
                 };
-                if ours && select::may_descend(&child.marker, &self.marker) {
+                if ours && kinship::may_descend(&child.marker, &self.marker) {
                     children.push((child, status.and_then(|status| status.group)));
                 }
             }

@@ -13,7 +13,7 @@ use std::io::{self, Write};
 use std::str::FromStr;
 use std::time::Duration;
 
-use crate::owner::{Lookup, Whom};
+use crate::process::owner::{Lookup, OwnerSpec};
 #[cfg(unix)]
 use posix as native;
 #[cfg(windows)]
@@ -46,7 +46,7 @@ impl FromStr for Scope {
 pub struct Plan {
     /// Never empty.
     pub command: Vec<OsString>,
-    pub whom: Whom,
+    pub owner_spec: OwnerSpec,
     pub grace: Duration,
     /// The time to end by itself that the command has after the owner's death, and that its
     /// leftovers have after it has exited with a status.
@@ -69,7 +69,7 @@ pub fn warn(message: impl Display) {
 
 /// Returns the exit status.
 pub fn run(plan: &Plan) -> i32 {
-    let owner = match plan.whom.look_up() {
+    let owner = match plan.owner_spec.look_up() {
         Lookup::Found(owner) => Some(owner),
         Lookup::Gone => {
             warn("the owner is already gone, so the command is not started");

@@ -12,12 +12,12 @@ use std::process::Command;
 
 use super::scope::{self, Teardown};
 use super::{OWNER_GONE, Plan};
-use crate::owner::Subject;
-use crate::pid::Pid;
+use crate::model::pid::Pid;
+use crate::process::owner::Subject;
+use crate::process::wait::Deadline;
 use crate::sys::posix::children::{self, Among, Ending};
 use crate::sys::posix::signals::{self, Signals};
-use crate::sys::{self, Poller};
-use crate::wait::{Deadline, POLL_INTERVAL};
+use crate::sys::{self, POLL_INTERVAL, Poller};
 
 pub fn run(plan: &Plan, owner: Option<Subject>) -> i32 {
     split(plan, owner).unwrap_or_else(|error| plan.cannot_run(&error))
@@ -93,7 +93,6 @@ fn keep(plan: &Plan, line: &UnixStream, owner: Option<Subject>) -> io::Result<i3
     let command = children::spawn_in_session(command, line.try_clone()?)?;
     let _ = children::release_stdio();
     let teardown = Teardown::new(plan, command, &[], adopts);
-    teardown.rehearse();
 
     let mut lingering: Option<Deadline> = None;
     let code = loop {

@@ -4,14 +4,14 @@ use std::os::fd::AsFd;
 use std::time::Duration;
 
 use super::{Plan, Scope, warn};
-use crate::identity::Detail;
-use crate::pid::Pid;
+use crate::model::pid::Pid;
 use crate::process::Process;
+use crate::process::identity::Detail;
+use crate::process::tree::{self, KILL_PATIENCE, Target};
+use crate::process::wait::Deadline;
 use crate::sys;
 use crate::sys::posix::children::{self, Among};
 use crate::sys::posix::signals::Signals;
-use crate::tree::{self, KILL_PATIENCE, Target};
-use crate::wait::Deadline;
 
 fn this_process() -> Option<Process> {
     Process::open(Pid::current(), Detail::Unique).ok()
@@ -40,11 +40,6 @@ impl<'a> Teardown<'a> {
     /// `adopts` says whether this process is a subreaper.
     pub fn new(plan: &'a Plan, command: Pid, spared: &'a [Process], adopts: bool) -> Self {
         Self { plan, command, spared, root: this_process(), adopts }
-    }
-
-    /// The first listing is several times as slow as a later one, so it is made while there is time.
-    pub fn rehearse(&self) {
-        let _ = self.root.as_ref().map(|root| root.descendants(true));
     }
 
     /// Gives the command's leftovers their time to end by themselves, unless we are told to end.
@@ -105,11 +100,11 @@ impl<'a> Teardown<'a> {
     fn terminate(&self, strays: Option<Pid>, grace: Deadline) -> Option<Vec<Pid>> {
         let group = (self.plan.scope == Scope::Group).then_some(self.command);
         let target = Target { root: self.root.as_ref()?, group, strays, spared: self.spared };
-        let mut pause = || {
+        let mut interrupt = || {
             reap_all();
             Ok(())
         };
         let grace = grace.left().unwrap_or(Duration::MAX);
-        Some(tree::terminate(&target, grace, &mut pause).ok()?.survivors)
+        Some(tree::terminate(&target, grace, &mut interrupt).ok()?.survivors)
     }
 }

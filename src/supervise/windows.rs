@@ -7,14 +7,11 @@ use std::os::windows::process::CommandExt;
 use std::process::Command;
 use std::sync::{Arc, OnceLock};
 
-use windows_sys::Win32::System::Threading::CREATE_NEW_PROCESS_GROUP;
-
 use super::{OWNER_GONE, Plan, Scope};
-use crate::owner::Subject;
-use crate::pid::Pid;
-use crate::sys::{self, Handle, Job, Poller};
-use crate::tree::KILL_PATIENCE;
-use crate::wait::POLL_INTERVAL;
+use crate::model::pid::Pid;
+use crate::process::owner::Subject;
+use crate::process::tree::KILL_PATIENCE;
+use crate::sys::{self, Handle, Job, POLL_INTERVAL, Poller};
 
 const COMMAND: u64 = 0;
 const OWNER: u64 = 1;
@@ -40,7 +37,7 @@ fn keep(plan: &Plan, owner: Option<&Subject>) -> io::Result<i32> {
     // In a group of its own, the command ignores the Ctrl+C that is meant for us.
     let mut command = Command::new(&plan.command[0])
         .args(&plan.command[1..])
-        .creation_flags(CREATE_NEW_PROCESS_GROUP)
+        .creation_flags(sys::CREATE_NEW_PROCESS_GROUP)
         .spawn()?;
     let pinned = Pid::new(command.id()).and_then(|pid| Handle::open(pid).ok()?.live());
     let for_command = pinned.and_then(|handle| poller.add(&handle, COMMAND));

@@ -7,7 +7,7 @@
 //! | `system() -> Result<System>` | Read once for each process. A passing failure is not kept. |
 //! | `status(Pid) -> Result<Sighting<Status>>` | Whoever has the PID now. |
 //! | `activity(Pid) -> Result<Activity>` | Of its busiest thread. `Stopped` if it has ended. |
-//! | `parent_pid() -> Result<Option<Pid>>` | Of this process, as recorded. |
+//! | `parent() -> Result<Parent>` | This process's parent. |
 //! | `cmdline(Pid) -> Result<Vec<OsString>>` | The caller verifies whose it was. |
 //! | `boot_time() -> Result<u64>` | The epoch second that starts count from; 0 off Linux. |
 //! | `clock_offset() -> Result<i64>` | Nanoseconds that our time namespace adds; 0 off Linux. |
@@ -28,7 +28,7 @@
 //! | `Poller::wake()` | Ends the current `wait`, or else the next. |
 //! | `SIGNAL_SLICE: Option<Duration>` | The longest `wait` where Ctrl+C does not end one. |
 //! | `hold_witness(&Path) -> Result<Option<Witness>>` | `None` off Linux. |
-//! | `ask_witness(&Path, &Witness) -> Result<Testimony>` | `Silent` off Linux. |
+//! | `ask_witness(&Path, &Witness) -> Result<LockState>` | `Unknown` off Linux. |
 //! | `fork_count() -> u64` | Differs in a forked child. |
 //! | `with_signals_blocked(FnOnce() -> T) -> T` | In this thread, and threads that it starts. |
 //! | `exit_now(i32) -> !` | As `os._exit`. |
@@ -46,15 +46,23 @@ pub use posix::{exit_now, fork_count, with_signals_blocked};
 mod native;
 pub use native::*;
 #[cfg(any(target_os = "macos", windows))]
-mod plain;
+mod non_linux;
 
-pub const OS: crate::facts::Os = if cfg!(windows) {
-    crate::facts::Os::Windows
+pub const OS: crate::model::facts::Os = if cfg!(windows) {
+    crate::model::facts::Os::Windows
 } else if cfg!(target_os = "macos") {
-    crate::facts::Os::MacOs
+    crate::model::facts::Os::MacOs
 } else {
-    crate::facts::Os::Linux
+    crate::model::facts::Os::Linux
 };
 
+/// How often to check on a process whose exit the kernel will not report.
+pub const POLL_INTERVAL: std::time::Duration = std::time::Duration::from_millis(200);
+
+mod doubt;
+pub mod parse;
 mod per_process;
+mod sync;
+pub use doubt::{Doubt, unless_refused};
 pub use per_process::PerProcess;
+pub use sync::lock;

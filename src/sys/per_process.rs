@@ -9,7 +9,6 @@ use std::sync::atomic::{AtomicPtr, Ordering};
 pub struct PerProcess<T>(AtomicPtr<(u64, T)>, PhantomData<T>);
 
 impl<T> PerProcess<T> {
-    #[expect(clippy::new_without_default, reason = "only for statics")]
     pub const fn new() -> Self {
         Self(AtomicPtr::new(std::ptr::null_mut()), PhantomData)
     }

@@ -5,7 +5,7 @@
 use std::collections::VecDeque;
 use std::sync::{Condvar, Mutex, PoisonError};
 
-use crate::wait::lock;
+use crate::sys::lock;
 
 /// Not an `mpsc` channel, which takes a lock when it is dropped, as it may be in a forked child.
 #[derive(Default)]

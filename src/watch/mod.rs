@@ -8,9 +8,9 @@ use std::sync::atomic::{AtomicU8, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use crate::owner::{Lookup, Subject};
-use crate::sys::{self, Poller};
-use crate::wait::{self, Deadline, Pause, lock};
+use crate::process::owner::{Lookup, Subject};
+use crate::process::wait::{self, Deadline, InterruptCheck};
+use crate::sys::{self, Poller, lock};
 pub use mailbox::Mailbox;
 
 /// What to do, besides waking those who wait.
@@ -89,11 +89,12 @@ impl Watch {
     }
 
     /// Returns whether it has fired.
-    pub fn wait(&self, deadline: Deadline, pause: Pause<'_>) -> io::Result<bool> {
+    pub fn wait(&self, deadline: Deadline, interrupt: InterruptCheck<'_>) -> io::Result<bool> {
         if self.is_active() && !deadline.has_passed() {
             let poller = Poller::new().ok().map(Arc::new);
             lock(&self.waiters).extend(poller.clone());
-            let waited = wait::until(deadline, poller.as_deref(), pause, || Ok(!self.is_active()));
+            let waited =
+                wait::until(deadline, poller.as_deref(), interrupt, || Ok(!self.is_active()));
             if let Some(poller) = poller.filter(|_| self.is_ours()) {
                 lock(&self.waiters).retain(|waiter| !Arc::ptr_eq(waiter, &poller));
             }

@@ -6,9 +6,9 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::{self, JoinHandle};
 
 use super::{FIRED, Watch};
-use crate::owner::Subject;
-use crate::sys::{self, PerProcess, Poller, Registration};
-use crate::wait::{Deadline, POLL_INTERVAL, lock, soonest};
+use crate::process::owner::Subject;
+use crate::process::wait::{Deadline, soonest};
+use crate::sys::{self, POLL_INTERVAL, PerProcess, Poller, Registration, lock};
 
 struct Followed {
     subject: Subject,

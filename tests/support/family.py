@@ -8,9 +8,9 @@ from pathlib import Path
 import psutil
 
 from .actors import PYTHON
+from .waiting import PATIENCE, wait_until  # noqa: F401
 
 ACTOR = Path(__file__).with_name("family_actor.py")
-PATIENCE = 100.0
 
 
 def command(*members):
@@ -23,14 +23,6 @@ def ample_grace():
     began = time.monotonic()
     subprocess.check_call([PYTHON, "-ISc", ""])
     return min(max(25 * (time.monotonic() - began), 1), 30)
-
-
-def wait_until(condition, patience=PATIENCE):
-    """For states that the kernel announces to nobody, or only to a parent."""
-    deadline = time.monotonic() + patience
-    while not condition():
-        assert time.monotonic() < deadline, "the state was never reached"
-        time.sleep(0.002)
 
 
 def state(process):

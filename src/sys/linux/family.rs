@@ -7,7 +7,7 @@ use std::path::Path;
 
 use super::proc::{self, io_error, optional};
 use super::table::hidden;
-use crate::pid::Pid;
+use crate::model::pid::Pid;
 use crate::sys::PerProcess;
 
 #[derive(Default)]

@@ -2,8 +2,8 @@
 
 use super::pidfd::Pidfd;
 use super::{family, proc, system};
-use crate::facts::Feature;
-use crate::pid::Pid;
+use crate::model::facts::Feature;
+use crate::model::pid::Pid;
 
 #[rustfmt::skip]
 pub fn features() -> Vec<Feature> {

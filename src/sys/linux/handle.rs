@@ -8,8 +8,9 @@ use nix::errno::Errno;
 
 use super::pidfd::{self, Pidfd};
 use super::{proc, status};
-use crate::facts::{Sighting, Status};
-use crate::pid::Pid;
+use crate::model::facts::{Sighting, Status};
+use crate::model::pid::Pid;
+use crate::sys::Doubt;
 
 pub struct Handle {
     pid: Pid,
@@ -22,7 +23,9 @@ enum Anchor {
 }
 
 fn start(status: Status) -> io::Result<u64> {
-    status.start.ok_or_else(|| io::Error::other("it has neither a pidfd nor a readable start"))
+    status
+        .start
+        .ok_or_else(|| Doubt::Refusal.because("it has neither a pidfd nor a readable start"))
 }
 
 impl Handle {
@@ -30,7 +33,7 @@ impl Handle {
         let anchor = match Pidfd::open(pid) {
             Ok(pidfd) => Anchor::Pidfd(pidfd),
             Err(error) if error.raw_os_error() == Some(libc::ESRCH) => return Ok(Sighting::Absent),
-            Err(error) if proc::is_shortage(&error) => return Err(error),
+            Err(error) if Doubt::of(&error) == Doubt::Shortage => return Err(error),
             // A thread's id, an old kernel and a filter cannot be told apart by the error.
             Err(_) => match status(pid)? {
                 Sighting::Absent => return Ok(Sighting::Absent),

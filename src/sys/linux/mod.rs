@@ -18,5 +18,5 @@ pub use features::features;
 pub use handle::Handle;
 pub use poller::{Poller, Registration};
 pub use system::system;
-pub use table::{activity, cmdline, parent_pid, status};
+pub use table::{activity, cmdline, parent, status};
 pub use witness::{ask_witness, hold_witness};

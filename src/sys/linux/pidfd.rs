@@ -6,10 +6,10 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::path::Path;
 
 use nix::errno::Errno;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use rustix::process::{PidfdFlags, pidfd_open};
 
-use crate::pid::Pid;
+use crate::model::pid::Pid;
 use crate::sys::PerProcess;
 
 const PIDFS_MAGIC: u32 = 0x5049_4446;
@@ -62,12 +62,14 @@ impl Pidfd {
     }
 
     fn is_readable(&self) -> io::Result<bool> {
-        let mut asked = [PollFd::new(self, PollFlags::IN)];
-        rustix::io::retry_on_intr(|| poll(&mut asked, Some(&Timespec::default())))?;
-        if asked[0].revents().contains(PollFlags::NVAL) {
-            return Err(Errno::EBADF.into());
+        let mut asked = [PollFd::new(self.as_fd(), PollFlags::POLLIN)];
+        loop {
+            match poll(&mut asked, PollTimeout::ZERO) {
+                Err(Errno::EINTR) => {}
+                Ok(_) if asked[0].revents() == Some(PollFlags::POLLNVAL) => Err(Errno::EBADF)?,
+                ready => return Ok(ready? > 0),
+            }
         }
-        Ok(asked[0].revents().contains(PollFlags::IN))
     }
 
     /// The inode of its PID namespace, without `/proc`. Since Linux 6.11.

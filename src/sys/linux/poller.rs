@@ -43,7 +43,7 @@ impl Poller {
         let count = self.epoll.wait(&mut events, poll_timeout(timeout)).unwrap_or_else(|error| {
             // Other code has closed our descriptor. Spinning would not bring it back.
             if error != nix::Error::EINTR {
-                std::thread::sleep(crate::wait::POLL_INTERVAL);
+                std::thread::sleep(crate::sys::POLL_INTERVAL);
             }
             0
         });

@@ -7,24 +7,23 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use procfs::ProcError;
 use rustix::fs::{Dir, Mode, OFlags};
 
-use crate::linux_stat::{self, Stat};
-use crate::pid::Pid;
-use crate::sys::PerProcess;
+use crate::model::pid::Pid;
+use crate::sys::parse::stat::{self, Stat};
+use crate::sys::{Doubt, PerProcess};
 
-/// Whether it is a shortage that may pass, and so says nothing about what the system has.
-pub fn is_shortage(error: &io::Error) -> bool {
-    matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM))
-}
-
-/// `None` for what the system does not have or show.
+/// Turns every error but a shortage into `None`: the system does not have the thing, or hides it.
 pub fn optional<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    result.map(Some).or_else(|error| if is_shortage(&error) { Err(error) } else { Ok(None) })
+    match result {
+        Err(error) if Doubt::of(&error) == Doubt::Shortage => Err(error),
+        result => Ok(result.ok()),
+    }
 }
 
 pub fn io_error(error: ProcError) -> io::Error {
     match error {
         ProcError::Io(error, _) => error,
-        other => io::Error::other(other),
+        ProcError::PermissionDenied(_) | ProcError::NotFound(_) => Doubt::Refusal.because(error),
+        other => Doubt::Malformed.because(other),
     }
 }
 
@@ -39,10 +38,11 @@ pub fn verify() -> io::Result<()> {
     if shown.and_then(|shown| shown.trim().parse().ok()) == Some(Pid::current().get()) {
         return Ok(());
     }
-    Err(io::Error::other("/proc is not mounted, or is that of another PID namespace"))
+    Err(Doubt::Refusal.because("/proc is not mounted, or is that of another PID namespace"))
 }
 
-/// Opens a path under `/proc/PID`. Each mount has a device of its own, which is verified once.
+/// Opens a path under `/proc/PID`, and fails unless that `/proc` is of our PID namespace.
+/// Each mount of `/proc` has its own device number, so a mount is verified only once.
 pub fn open(path: &str) -> io::Result<File> {
     static VERIFIED: PerProcess<AtomicU64> = PerProcess::new();
     let file = rustix::fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
@@ -57,7 +57,7 @@ pub fn open(path: &str) -> io::Result<File> {
 /// Reads a file of one of a process's threads.
 pub fn read(pid: Pid, thread: Pid, name: &str) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(4096);
-    // Through `take`, since `File` would first ask for a size that `/proc` does not know.
+    // `take` keeps `read_to_end` from first asking for the file's size, which `/proc` reports as 0.
     open(&format!("/proc/{pid}/task/{thread}/{name}"))?.take(u64::MAX).read_to_end(&mut bytes)?;
     Ok(bytes)
 }
@@ -65,7 +65,8 @@ pub fn read(pid: Pid, thread: Pid, name: &str) -> io::Result<Vec<u8>> {
 pub fn stat(pid: Pid, thread: Pid) -> io::Result<Stat> {
     let mut line = [0; 1536];
     let length = open(&format!("/proc/{pid}/task/{thread}/stat"))?.read(&mut line)?;
-    linux_stat::parse(&line[..length]).ok_or_else(|| io::Error::other("its stat file is malformed"))
+    stat::parse(&line[..length])
+        .ok_or_else(|| Doubt::Malformed.because("its stat file is malformed"))
 }
 
 pub fn threads(pid: Pid) -> io::Result<Vec<Pid>> {

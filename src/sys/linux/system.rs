@@ -7,8 +7,8 @@ use std::os::unix::fs::MetadataExt;
 use super::filesystem::FileSystem;
 use super::pidfd::Pidfd;
 use super::proc::{io_error, optional};
-use crate::facts::{INITIAL_NAMESPACE, Os, System, digest};
-use crate::pid::Pid;
+use crate::model::facts::{INITIAL_NAMESPACE, Os, System, digest};
+use crate::model::pid::Pid;
 use crate::sys::PerProcess;
 
 /// Linux numbers its namespaces from here up.

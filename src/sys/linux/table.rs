@@ -11,8 +11,8 @@ use nix::errno::Errno;
 
 use super::pidfd::Pidfd;
 use super::{clock, proc};
-use crate::facts::{Activity, Sighting, Status};
-use crate::pid::Pid;
+use crate::model::facts::{Activity, Parent, Sighting, Status};
+use crate::model::pid::Pid;
 
 /// Asks the kernel, without `/proc`, what has the PID. A zombie counts as live here.
 fn probe(pid: Pid) -> Sighting<()> {
@@ -26,7 +26,8 @@ fn probe(pid: Pid) -> Sighting<()> {
     }
 }
 
-/// Why `/proc` failed on a process that exists. ENOENT and ESRCH would read as "gone".
+/// Rewords a failure to read `/proc` for a process that exists. Passed on as it is, ENOENT or
+/// ESRCH would tell the caller that the process is gone.
 pub fn hidden(error: io::Error) -> io::Error {
     match error.raw_os_error() {
         Some(libc::ENOENT | libc::ESRCH) => proc::verify().err().unwrap_or_else(|| {
@@ -58,7 +59,7 @@ pub fn status(pid: Pid) -> io::Result<Sighting<Status>> {
     }
 }
 
-/// A pidfd tells a zombie even where `/proc` hides it.
+/// Whether a process that `/proc` does not show has ended. Its pidfd works under `hidepid` too.
 fn has_ended_unseen(pid: Pid) -> bool {
     let pidfd = Pidfd::open(pid);
     pidfd.is_ok_and(|pidfd| pidfd.has_ended().unwrap_or(false)) || probe(pid) == Sighting::Absent
@@ -81,9 +82,8 @@ pub fn activity(pid: Pid) -> io::Result<Activity> {
     Ok(activities.max().unwrap_or(Activity::Stopped))
 }
 
-/// `None` if the parent is outside our PID namespace.
-pub fn parent_pid() -> io::Result<Option<Pid>> {
-    Ok(Pid::new(std::os::unix::process::parent_id()))
+pub fn parent() -> io::Result<Parent> {
+    Ok(Pid::new(std::os::unix::process::parent_id()).map_or(Parent::Outside, Parent::Is))
 }
 
 /// Not procfs's `cmdline`, which drops empty arguments and fails on invalid UTF-8.

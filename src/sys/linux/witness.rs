@@ -19,10 +19,9 @@ use rustix::rand::{GetRandomFlags, getrandom};
 
 use super::filesystem::FileSystem;
 use super::pidfd::on_android;
-use crate::facts::{Testimony, Witness, digest};
-use crate::sys::PerProcess;
+use crate::model::facts::{LockState, Witness, digest};
 use crate::sys::posix::without_forks;
-use crate::wait::lock;
+use crate::sys::{PerProcess, lock};
 
 struct WitnessFile {
     file: File,
@@ -31,7 +30,7 @@ struct WitnessFile {
 }
 
 impl WitnessFile {
-    /// Reading is all that a shared lock needs, so users who cannot write the file can share it.
+    /// Opens read-only, which is enough for a shared lock, so that several users can use one file.
     fn open(path: &Path, create: OFlags) -> io::Result<Self> {
         let flags = create | OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
         let file = File::from(rustix::fs::open(path, flags, Mode::from_raw_mode(0o666))?);
@@ -40,7 +39,7 @@ impl WitnessFile {
             return Err(io::Error::new(InvalidInput, "the witness is not a regular file"));
         }
         let file_system = FileSystem::of(&file)?;
-        // The time of its birth tells a file from a later one with the same inode.
+        // The creation time tells this file from a later one that reuses its inode number.
         let statx = || rustix::fs::statx(&file, "", AtFlags::EMPTY_PATH, StatxFlags::BTIME).ok();
         let born = (!on_android()).then(statx).flatten().map(|statx| statx.stx_btime);
         let (seconds, nanos) = born.map_or((0, 0), |born| (born.tv_sec, born.tv_nsec));
@@ -59,7 +58,7 @@ fn byte(kind: libc::c_int, offset: u64) -> io::Result<libc::flock> {
     Ok(range)
 }
 
-/// Takes the lock, and leaves it to a mapping.
+/// Takes the lock, and maps the file so that the lock outlasts the descriptor.
 fn lock_for_life(file: File, offset: u64) -> io::Result<()> {
     fcntl(&file, FcntlArg::F_OFD_SETLK(&byte(libc::F_RDLCK, offset)?))?;
     // SAFETY: the mapping is new, and can be neither read nor written.
@@ -89,17 +88,18 @@ pub fn hold_witness(path: &Path) -> io::Result<Option<Witness>> {
         if lock_for_life(opened.file, witness.offset).is_err() {
             return Ok(None);
         }
-        // On overlayfs the mapping keeps another description than the one that has the lock.
-        let held = ask_witness(path, &witness)? == Testimony::Held;
+        // On overlayfs a mapping refers to the underlying file, not to the open file description
+        // that has the lock, so the lock was lost when the descriptor closed.
+        let held = ask_witness(path, &witness)? == LockState::Held;
         tried.push((witness, held));
         Ok(held.then_some(witness))
     })
 }
 
-pub fn ask_witness(path: &Path, witness: &Witness) -> io::Result<Testimony> {
+pub fn ask_witness(path: &Path, witness: &Witness) -> io::Result<LockState> {
     let found = match WitnessFile::open(path, OFlags::empty()) {
         Err(error) if matches!(error.kind(), NotFound | NotADirectory | InvalidInput) => {
-            return Ok(Testimony::Silent);
+            return Ok(LockState::Unknown);
         }
         found => found?,
     };
@@ -107,15 +107,15 @@ pub fn ask_witness(path: &Path, witness: &Witness) -> io::Result<Testimony> {
     let mut holder = asked;
     Ok(match fcntl(&found.file, FcntlArg::F_OFD_GETLK(&mut holder)) {
         Ok(_) if holder.l_type == libc::F_UNLCK as libc::c_short && found.id == witness.file => {
-            Testimony::Free { local: found.file_system.is_local()? }
+            LockState::Free { local: found.file_system.is_local()? }
         }
         // Someone's lock on the whole file says nothing about ours.
         Ok(_)
             if holder.l_type == libc::F_RDLCK as libc::c_short
                 && (holder.l_start, holder.l_len) == (asked.l_start, 1) =>
         {
-            Testimony::Held
+            LockState::Held
         }
-        _ => Testimony::Silent,
+        _ => LockState::Unknown,
     })
 }

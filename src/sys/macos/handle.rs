@@ -6,8 +6,8 @@ use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill};
 
 use super::{kernel, status};
-use crate::facts::Sighting;
-use crate::pid::Pid;
+use crate::model::facts::Sighting;
+use crate::model::pid::Pid;
 
 #[derive(Debug)]
 pub struct Handle {

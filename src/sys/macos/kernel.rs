@@ -11,8 +11,8 @@ use libc::{CTL_KERN, KERN_PROC, KERN_PROC_ALL, KERN_PROC_PID, KERN_PROCARGS2};
 use libproc::libproc::kinfo::KinfoProc;
 use nix::errno::Errno;
 
-use crate::pid::Pid;
-use crate::xnu::kinfo;
+use crate::model::pid::Pid;
+use crate::sys::parse::kinfo;
 
 const _: () = {
     assert!(kinfo::SIZE == size_of::<KinfoProc>());

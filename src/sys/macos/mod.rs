@@ -1,4 +1,4 @@
-//! macOS: `sysctl` and `proc_pidinfo` observe, kqueue waits. `crate::xnu` decodes the replies.
+//! macOS: `sysctl` and `proc_pidinfo` observe, kqueue waits. `crate::sys::parse` decodes the replies.
 
 mod handle;
 mod kernel;
@@ -7,15 +7,15 @@ mod table;
 
 use std::io::{ErrorKind, Result};
 
-pub use super::plain::*;
+pub use super::non_linux::*;
 pub use handle::Handle;
 pub use poller::{Poller, Registration};
 pub(super) use table::live_processes;
-pub use table::{activity, cmdline, status};
+pub use table::{activity, cmdline, parent, status};
 
 use super::PerProcess;
-use crate::facts::{Feature, INITIAL_NAMESPACE, Os, System, digest};
-use crate::pid::Pid;
+use crate::model::facts::{Feature, INITIAL_NAMESPACE, Os, System, digest};
+use crate::model::pid::Pid;
 
 pub fn system() -> Result<System> {
     static SYSTEM: PerProcess<System> = PerProcess::new();

@@ -8,12 +8,18 @@ use libproc::processes::{ProcFilter, pids_by_type};
 use nix::errno::Errno;
 
 use super::{Family, kernel};
-use crate::facts::{Activity, Sighting, Status};
-use crate::pid::Pid;
-use crate::xnu::{kinfo, procargs};
+use crate::model::facts::{Activity, Parent, Sighting, Status};
+use crate::model::pid::Pid;
+use crate::sys::parse::{kinfo, procargs};
 
 pub fn status(pid: Pid) -> Result<Sighting<Status>> {
     kinfo::sighting(pid, &kernel::one_process(pid)?)
+}
+
+/// Not `getppid`, which names a debugger once one attaches.
+pub fn parent() -> Result<Parent> {
+    let own = status(Pid::current())?.live();
+    Ok(own.and_then(|own| own.parent).map_or(Parent::Outside, Parent::Is))
 }
 
 pub fn activity(pid: Pid) -> Result<Activity> {

@@ -13,7 +13,7 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::unistd::{self, ForkResult};
 
-use crate::pid::Pid;
+use crate::model::pid::Pid;
 
 /// Which of our children.
 #[derive(Clone, Copy)]

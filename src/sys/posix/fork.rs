@@ -38,6 +38,7 @@ pub fn fork_count() -> u64 {
 }
 
 /// Makes other threads' forks wait, so that no child inherits a descriptor that `work` opens.
+#[cfg(not(target_os = "macos"))]
 pub fn without_forks<T>(work: impl FnOnce() -> T) -> T {
     fork_count();
     loop {

@@ -11,7 +11,9 @@ pub mod children;
 mod fork;
 pub mod signals;
 
-pub use fork::{fork_count, without_forks};
+pub use fork::fork_count;
+#[cfg(not(target_os = "macos"))]
+pub use fork::without_forks;
 
 /// A signal ends a wait by itself.
 pub const SIGNAL_SLICE: Option<Duration> = None;

@@ -16,7 +16,7 @@ use windows_sys::Win32::System::Threading::{
 use windows_sys::Win32::UI::Shell::CommandLineToArgvW;
 
 use super::raw;
-use crate::pid::Pid;
+use crate::model::pid::Pid;
 
 pub fn cmdline(pid: Pid) -> Result<Vec<OsString>> {
     let rights = PROCESS_QUERY_LIMITED_INFORMATION | PROCESS_VM_READ;

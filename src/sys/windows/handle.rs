@@ -12,8 +12,8 @@ use windows_sys::Win32::System::Threading::{
 };
 
 use super::{raw, snapshot};
-use crate::facts::{Sighting, Status};
-use crate::pid::Pid;
+use crate::model::facts::{Sighting, Status};
+use crate::model::pid::Pid;
 
 // Linux's numbers. Python's `signal.SIGTERM` is 15 here too.
 pub const KILL: i32 = 9;

@@ -19,7 +19,7 @@ use windows_sys::Win32::System::Threading::{
 };
 
 use super::{TERM, raw};
-use crate::pid::Pid;
+use crate::model::pid::Pid;
 
 /// A job that holds this process and all that it starts. Its one handle is closed only by our end,
 /// however that comes, and the kernel then ends every member.

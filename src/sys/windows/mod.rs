@@ -4,6 +4,7 @@ mod cmdline;
 mod console;
 mod handle;
 mod job;
+mod parent;
 mod poller;
 mod raw;
 mod snapshot;
@@ -11,18 +12,20 @@ mod snapshot;
 use std::io::Result;
 use std::time::Duration;
 
-pub use super::plain::*;
+pub use super::non_linux::*;
 pub use cmdline::cmdline;
 pub use console::on_console_signal;
 pub use handle::{CONT, Handle, KILL, STOP, TERM, status};
 pub use job::Job;
+pub use parent::parent;
 pub use poller::{Poller, Registration};
 pub use raw::exit_now;
 pub(super) use snapshot::live_processes;
+pub use windows_sys::Win32::System::Threading::CREATE_NEW_PROCESS_GROUP;
 
 use super::PerProcess;
-use crate::facts::{Activity, Feature, INITIAL_NAMESPACE, Os, Sighting, System, digest};
-use crate::pid::Pid;
+use crate::model::facts::{Activity, Feature, INITIAL_NAMESPACE, Os, Sighting, System, digest};
+use crate::model::pid::Pid;
 
 /// Ctrl+C is handled on another thread, and ends no wait.
 pub const SIGNAL_SLICE: Option<Duration> = Some(Duration::from_millis(100));

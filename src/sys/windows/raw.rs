@@ -21,7 +21,7 @@ use windows_sys::Win32::System::Threading::{
 };
 use windows_sys::core::{BOOL, w};
 
-use crate::pid::Pid;
+use crate::model::pid::Pid;
 
 pub fn check(succeeded: BOOL) -> Result<()> {
     match succeeded {

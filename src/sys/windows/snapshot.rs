@@ -11,8 +11,8 @@ use windows_sys::Win32::Foundation::STATUS_INFO_LENGTH_MISMATCH;
 use windows_sys::Win32::System::WindowsProgramming::SYSTEM_PROCESS_INFORMATION as Entry;
 
 use super::raw;
-use crate::facts::Status;
-use crate::pid::Pid;
+use crate::model::facts::Status;
+use crate::model::pid::Pid;
 
 const NEXT: usize = offset_of!(Entry, NextEntryOffset);
 const PID: usize = offset_of!(Entry, UniqueProcessId);

@@ -1,21 +1,24 @@
 //! Who belongs to a tree, and how each member is reported.
 
-use crate::facts::{Os, TICK};
-use crate::marker::Marker;
-use crate::pid::Pid;
+use crate::model::facts::{Identity, Os, TICK};
+use crate::model::marker::Marker;
+use crate::model::pid::Pid;
 
 /// False for a "child" that is older than its parent, whose PID it knows from an earlier process.
 pub fn may_descend(child: &Marker, parent: &Marker) -> bool {
-    let (younger, older) = (child.identity, parent.identity);
+    child.pid != parent.pid && born_after(child.system.os, child.identity, parent.identity)
+}
+
+/// False only if `younger` is known to have started before `older`.
+pub fn born_after(os: Os, younger: Identity, older: Identity) -> bool {
     let starts = younger.start.zip(older.start);
-    child.pid != parent.pid
-        && match (child.system.os, younger.unique.zip(older.unique)) {
-            // The kernel keeps parents right, whereas a clock step could reorder the starts.
-            (Os::MacOs, _) => true,
-            (Os::Windows, Some((younger, older))) => younger >= older,
-            (Os::Windows, None) => starts.is_none_or(|(younger, older)| younger >= older),
-            (Os::Linux, _) => starts.is_none_or(|(younger, older)| younger + TICK > older),
-        }
+    match (os, younger.unique.zip(older.unique)) {
+        // xnu keeps a process's parent up to date, whereas a clock step could reorder the starts.
+        (Os::MacOs, _) => true,
+        (Os::Windows, Some((younger, older))) => younger >= older,
+        (Os::Windows, None) => starts.is_none_or(|(younger, older)| younger >= older),
+        (Os::Linux, _) => starts.is_none_or(|(younger, older)| younger + TICK > older),
+    }
 }
 
 /// Sorts the oldest first. Within one tick, PIDs are handed out in order. Unique numbers are not:
@@ -69,8 +72,8 @@ impl Report {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::facts::{Identity, System};
-    use crate::marker::tests::sample;
+    use crate::model::facts::System;
+    use crate::model::marker::tests::sample;
 
     fn pid(raw: i32) -> Pid {
         Pid::new(raw).unwrap()

@@ -1,18 +1,17 @@
 //! Ending a process and all its descendants: TERM, a grace, KILL.
 
 mod roster;
-pub mod select;
 
 use std::io;
 use std::time::{Duration, Instant};
 
-use crate::pid::Pid;
+pub use crate::model::kinship::Report;
+use crate::model::kinship::Sent;
+use crate::model::pid::Pid;
 use crate::process::Process;
+use crate::process::wait::{Deadline, InterruptCheck};
 use crate::sys;
-use crate::wait::{Deadline, Pause};
 use roster::Roster;
-pub use select::Report;
-use select::Sent;
 
 /// The least time between two looks for new descendants during the grace.
 const RESCAN: Duration = Duration::from_millis(50);
@@ -37,26 +36,34 @@ impl<'a> Target<'a> {
     }
 }
 
-pub fn terminate(target: &Target<'_>, grace: Duration, pause: Pause<'_>) -> io::Result<Report> {
+pub fn terminate(
+    target: &Target<'_>,
+    grace: Duration,
+    interrupt: InterruptCheck<'_>,
+) -> io::Result<Report> {
     let mut roster = Roster::new(target)?;
     roster.freeze_and_send(Sent::Term)?;
-    if !outwait(&mut roster, Deadline::after(grace), pause)? {
+    if !outwait(&mut roster, Deadline::after(grace), interrupt)? {
         roster.freeze_and_send(Sent::Kill)?;
         let mut before = usize::MAX;
         while (1..before).contains(&roster.pending()) {
             before = roster.pending();
-            roster.wait(Deadline::after(KILL_PATIENCE), pause)?;
+            roster.wait(Deadline::after(KILL_PATIENCE), interrupt)?;
         }
     }
     roster.report()
 }
 
 /// Whether all ended in time, together with those that they started meanwhile.
-fn outwait(roster: &mut Roster<'_>, grace: Deadline, pause: Pause<'_>) -> io::Result<bool> {
+fn outwait(
+    roster: &mut Roster<'_>,
+    grace: Deadline,
+    interrupt: InterruptCheck<'_>,
+) -> io::Result<bool> {
     let mut interval = RESCAN;
     loop {
-        roster.wait(grace.or_after(interval), pause)?;
-        pause()?;
+        roster.wait(grace.or_after(interval), interrupt)?;
+        interrupt()?;
         let began = Instant::now();
         roster.walk()?;
         // A large tree is looked over less often, so that it has the processor to end with.

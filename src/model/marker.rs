@@ -1,10 +1,10 @@
-//! The stored form of a process's identity. docs/marker.md specifies the format.
+//! The stored form of a process's identity. docs/verdicts.md specifies the format.
 
 use std::fmt;
 use std::str::FromStr;
 
-use crate::facts::{Identity, Os, System, Witness, digest};
-use crate::pid::Pid;
+use crate::model::facts::{Identity, Os, System, Witness, digest};
+use crate::model::pid::Pid;
 
 const PREFIX: &str = "hpA.";
 

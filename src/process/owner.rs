@@ -1,20 +1,20 @@
-//! Whom a watch or a supervisor follows.
+//! The owner: the process whose death a watch or a supervisor waits for.
 
 use std::sync::Arc;
 
-use crate::error::Error;
-use crate::identity::{Detail, process_marker};
-use crate::marker::Marker;
-use crate::pid::Pid;
+use crate::model::facts::Parent;
+use crate::model::marker::Marker;
+use crate::model::pid::Pid;
+use crate::model::record::{Record, Value};
+use crate::model::verdict;
 use crate::process::Process;
-use crate::record::{Record, Value};
+use crate::process::error::Error;
+use crate::process::identity::{Detail, process_marker};
 use crate::sys::{self, Handle};
-use crate::tree::select;
-use crate::verdict;
 
-/// As the caller asked.
+/// The owner as the caller named it, before it is looked up.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Whom {
+pub enum OwnerSpec {
     Owner(Marker),
     /// The PID that our parent should have, if the caller knows it.
     Parent(Option<Pid>),
@@ -23,7 +23,7 @@ pub enum Whom {
     Caller(Pid),
 }
 
-/// As it is followed.
+/// A process that has been looked up, and can be followed.
 #[derive(Clone)]
 pub enum Subject {
     Pinned(Arc<Process>),
@@ -34,11 +34,11 @@ pub enum Subject {
 pub enum Lookup {
     Found(Subject),
     Gone,
-    /// Why it cannot be followed.
+    /// It may be alive, but cannot be followed. The text says why.
     Unseen(String),
 }
 
-impl Whom {
+impl OwnerSpec {
     /// The error says what is wrong with the arguments.
     pub fn new(owner: &Value<'_>, parent_pid: &Value<'_>) -> Result<Self, &'static str> {
         match (owner.is_empty(), parent_pid) {
@@ -48,7 +48,9 @@ impl Whom {
             ),
             (false, _) => Err("give the owner or the parent's PID, not both"),
             // What `getppid` gives where the parent is outside the PID namespace.
-            (true, pid) if pid.number() == Some(0.0) && matches!(sys::parent_pid(), Ok(None)) => {
+            (true, pid)
+                if pid.number() == Some(0.0) && matches!(sys::parent(), Ok(Parent::Outside)) =>
+            {
                 Ok(Self::Parent(None))
             }
             (true, pid) => match pid.pid() {
@@ -76,7 +78,7 @@ impl Whom {
                 }
             }
             Self::Parent(expected) => look_up_parent(expected),
-            Self::Caller(pid) if sys::parent_pid().is_ok_and(|parent| parent == Some(pid)) => {
+            Self::Caller(pid) if sys::parent().is_ok_and(|parent| parent == Parent::Is(pid)) => {
                 look_up_parent(Some(pid))
             }
             Self::Caller(pid) => Lookup::Unseen(format!(
@@ -87,37 +89,30 @@ impl Whom {
 }
 
 fn look_up_parent(expected: Option<Pid>) -> Lookup {
-    let parent = match sys::parent_pid() {
-        Ok(Some(parent)) => expected.unwrap_or(parent),
-        Ok(None) => {
+    let parent = match sys::parent() {
+        Ok(Parent::Is(parent)) => expected.unwrap_or(parent),
+        Ok(Parent::Ended) if expected.is_some() => return Lookup::Gone,
+        Ok(Parent::Ended) => return Lookup::Unseen("The parent had already ended.".into()),
+        Ok(Parent::Outside) => {
             return Lookup::Unseen("The parent is outside this PID namespace (ppid 0).".into());
         }
         Err(error) => return Lookup::Unseen(format!("The parent's PID cannot be read: {error}.")),
     };
-    let pinned = Process::open(parent, Detail::Unique);
-    // Windows never updates a parent's PID, which may by now be dead, or a younger process's.
-    let stale = cfg!(windows)
-        && match (&pinned, Process::open(Pid::current(), Detail::Unique)) {
-            (Ok(parent), Ok(this)) => !select::may_descend(&this.marker, &parent.marker),
-            _ => matches!(pinned, Err(Error::Gone(_))),
-        };
-    match pinned {
-        _ if stale && expected.is_none() => Lookup::Unseen("The parent had already ended.".into()),
-        // Asked after the pinning, so that it was the parent that had the PID.
-        _ if stale || Subject::Parent(parent).is_gone() => Lookup::Gone,
+    match Process::open(parent, Detail::Unique) {
+        // If that PID is still our parent's after the pinning, it was the parent that we pinned.
+        _ if Subject::Parent(parent).is_gone() => Lookup::Gone,
         Ok(process) => Lookup::Found(Subject::Pinned(process.into())),
         Err(Error::Gone(_)) => Lookup::Gone,
-        Err(doubt) if cfg!(windows) => Lookup::Unseen(doubt.to_string()),
         Err(_) => Lookup::Found(Subject::Parent(parent)),
     }
 }
 
 impl Subject {
-    /// False on doubt.
+    /// Whether there is proof that the process has ended. False on doubt.
     pub fn is_gone(&self) -> bool {
         match self {
             Self::Pinned(process) => process.has_ended().unwrap_or(false),
-            Self::Parent(pid) => sys::parent_pid().is_ok_and(|parent| parent != Some(*pid)),
+            Self::Parent(pid) => sys::parent().is_ok_and(|parent| parent != Parent::Is(*pid)),
         }
     }
 

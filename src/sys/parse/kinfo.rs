@@ -2,8 +2,8 @@
 
 use std::io::{Error, ErrorKind, Result};
 
-use crate::facts::{Activity, Sighting, Status};
-use crate::pid::Pid;
+use crate::model::facts::{Activity, Sighting, Status};
+use crate::model::pid::Pid;
 
 // A macOS build checks the size and the offsets against libproc's copy of the structure.
 pub const SIZE: usize = 648;

@@ -1,17 +1,13 @@
 //! Blocking, for a while, in a way that answers Ctrl+C.
 
 use std::io;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::sys::{Poller, SIGNAL_SLICE};
-
-/// How often to look, where the kernel will not tell.
-pub const POLL_INTERVAL: Duration = Duration::from_millis(200);
+use crate::sys::{POLL_INTERVAL, Poller, SIGNAL_SLICE};
 
 /// Called between waits, when nothing is locked or stopped. Its error ends the blocking call.
-pub type Pause<'a> = &'a mut dyn FnMut() -> io::Result<()>;
+pub type InterruptCheck<'a> = &'a mut dyn FnMut() -> io::Result<()>;
 
 /// On the monotonic clock. `None` is never.
 #[derive(Clone, Copy, Debug)]
@@ -52,7 +48,7 @@ pub fn soonest(timeouts: impl IntoIterator<Item = Option<Duration>>) -> Option<D
 pub fn until(
     deadline: Deadline,
     mut poller: Option<&Poller>,
-    pause: Pause<'_>,
+    interrupt: InterruptCheck<'_>,
     mut done: impl FnMut() -> io::Result<bool>,
 ) -> io::Result<bool> {
     // A signal that came just before the first wait does not interrupt it, so that one is short.
@@ -72,12 +68,7 @@ pub fn until(
         }
         slice = SIGNAL_SLICE;
         interval = POLL_INTERVAL.min(interval * if poller.is_none() { 2 } else { 1 });
-        pause()?;
+        interrupt()?;
     }
     Ok(true)
-}
-
-/// What our mutexes guard stays consistent even if a holder panics.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

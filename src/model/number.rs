@@ -3,8 +3,8 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use crate::facts::{Os, TICK};
-use crate::verdict::Reason;
+use crate::model::facts::{Os, TICK};
+use crate::model::verdict::Reason;
 
 const SECOND: i64 = 1_000_000_000;
 const LINUX_TICKS: Range<f64> = 100.0..1e9;
@@ -23,7 +23,7 @@ const ROUNDING: f64 = 0.501;
 #[derive(Clone, Copy, Debug)]
 pub struct Start {
     pub os: Os,
-    /// As in `Identity`.
+    /// In the unit of `Identity::start`.
     pub nanos: u64,
     /// What the reader's time namespace adds to the values that other programs see.
     pub offset: i64,

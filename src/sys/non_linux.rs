@@ -1,12 +1,12 @@
-//! What macOS and Windows have in common: one PID namespace, exact starts, and a table that is
-//! listed whole.
+//! What macOS and Windows have in common: one PID namespace, exact start times, and a process
+//! table that can only be listed whole.
 
 use std::collections::HashMap;
 use std::io::Result;
 use std::path::Path;
 
-use crate::facts::{Feature, Testimony, Witness};
-use crate::pid::Pid;
+use crate::model::facts::{Feature, LockState, Witness};
+use crate::model::pid::Pid;
 
 /// Answers from one snapshot of the process table, taken on first use.
 #[derive(Default)]
@@ -23,12 +23,6 @@ impl Family {
     }
 }
 
-/// Windows has no `getppid`, and that of macOS names a debugger once one attaches.
-pub fn parent_pid() -> Result<Option<Pid>> {
-    let own = super::status(Pid::current())?.live();
-    Ok(own.and_then(|own| own.parent))
-}
-
 pub fn boot_time() -> Result<u64> {
     Ok(0)
 }
@@ -43,8 +37,8 @@ pub fn hold_witness(_file: &Path) -> Result<Option<Witness>> {
     Ok(None)
 }
 
-pub fn ask_witness(_file: &Path, _witness: &Witness) -> Result<Testimony> {
-    Ok(Testimony::Silent)
+pub fn ask_witness(_file: &Path, _witness: &Witness) -> Result<LockState> {
+    Ok(LockState::Unknown)
 }
 
 pub(super) fn id_features() -> [Feature; 2] {

@@ -2,9 +2,9 @@
 
 use std::{fmt, io};
 
-use crate::facts::{INITIAL_NAMESPACE, Identity, Os, System, TICK, Testimony};
-use crate::marker::Marker;
-use crate::pid::Pid;
+use crate::model::facts::{INITIAL_NAMESPACE, Identity, LockState, Os, System, TICK};
+use crate::model::marker::Marker;
+use crate::model::pid::Pid;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
@@ -76,14 +76,14 @@ impl State {
 pub struct Verdict {
     pub pid: Option<Pid>,
     pub reason: Reason,
-    /// What the system said instead, for `Unreadable`.
+    /// The system's error, if the reason is `Unreadable`.
     pub cause: Option<io::Error>,
 }
 
 impl Verdict {
     pub const INVALID_PID: Self = Self { pid: None, reason: Reason::InvalidPid, cause: None };
 
-    /// Any failure to observe is doubt.
+    /// An error while observing the process becomes the reason `Unreadable`.
     pub fn new(pid: Pid, outcome: io::Result<Reason>) -> Self {
         let reason = *outcome.as_ref().unwrap_or(&Reason::Unreadable);
         Self { pid: Some(pid), reason, cause: outcome.err() }
@@ -108,7 +108,7 @@ fn agree(one: Option<u64>, other: Option<u64>) -> Option<bool> {
     Some(one? == other?)
 }
 
-/// Both sides are known to be in one boot.
+/// Whether the two systems are known to be in the same boot.
 pub fn same_boot(there: &System, here: &System) -> bool {
     agree(there.boot, here.boot) == Some(true)
 }
@@ -129,12 +129,12 @@ pub fn elsewhere(there: &System, here: &System) -> Option<Reason> {
 }
 
 /// What a witness proves about a process that is [`elsewhere`].
-pub fn proven(marker: &Marker, here: &System, testimony: Testimony) -> Option<Reason> {
-    match testimony {
-        Testimony::Silent => None,
-        Testimony::Held => Some(Reason::WitnessHeld),
+pub fn proven(marker: &Marker, here: &System, lock_state: LockState) -> Option<Reason> {
+    match lock_state {
+        LockState::Unknown => None,
+        LockState::Held => Some(Reason::WitnessHeld),
         // On a shared file system, another kernel's lock may be invisible.
-        Testimony::Free { local } => {
+        LockState::Free { local } => {
             let visible = same_boot(&marker.system, here) || (local && marker.witness?.local);
             visible.then_some(Reason::WitnessFree)
         }
@@ -157,8 +157,8 @@ pub fn compare(os: Os, same_boot: bool, recorded: Identity, seen: Identity) -> R
 mod tests {
     use super::Reason::*;
     use super::*;
-    use crate::facts::Witness;
-    use crate::marker::tests::sample;
+    use crate::model::facts::Witness;
+    use crate::model::marker::tests::sample;
 
     /// 0 stands for a missing part.
     fn part(number: u64) -> Option<u64> {
@@ -202,10 +202,10 @@ mod tests {
 
     #[test]
     fn witnesses() {
-        let free = |local| Testimony::Free { local };
-        for (boot, wrote_local, testimony, reason) in [
-            (2, true, Testimony::Silent, None),
-            (9, false, Testimony::Held, Some(WitnessHeld)),
+        let free = |local| LockState::Free { local };
+        for (boot, wrote_local, lock_state, reason) in [
+            (2, true, LockState::Unknown, None),
+            (9, false, LockState::Held, Some(WitnessHeld)),
             (2, false, free(false), Some(WitnessFree)),
             (9, true, free(true), Some(WitnessFree)),
             (9, true, free(false), None),
@@ -214,7 +214,7 @@ mod tests {
         ] {
             let witness = Some(Witness { file: 1, offset: 1, local: wrote_local });
             let marker = Marker { witness, ..sample() };
-            assert_eq!(proven(&marker, &linux([1, boot, 9]), testimony), reason);
+            assert_eq!(proven(&marker, &linux([1, boot, 9]), lock_state), reason);
         }
     }
 

@@ -8,13 +8,12 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::Target;
-use super::select::{self, Report, Selection, Sent};
-use crate::facts::Activity;
-use crate::identity::is_refusal;
-use crate::pid::Pid;
+use crate::model::facts::Activity;
+use crate::model::kinship::{self, Report, Selection, Sent};
+use crate::model::pid::Pid;
+use crate::process::wait::{Deadline, InterruptCheck};
 use crate::process::{Process, Relative};
-use crate::sys::{self, Family};
-use crate::wait::{Deadline, Pause};
+use crate::sys::{self, Family, unless_refused};
 
 /// A frozen tree is whole after two walks. More only chase a member that cannot be stopped.
 const MOST_WALKS: usize = 8;
@@ -40,11 +39,6 @@ pub struct Roster<'a> {
     /// Children that the last walk could not identify. They are never signalled.
     unverified: Vec<Pid>,
     freezing: bool,
-}
-
-/// `None` where the system refuses, which must not save the rest of the tree.
-fn unless_refused<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    result.map(Some).or_else(|error| if is_refusal(&error) { Ok(None) } else { Err(error) })
 }
 
 impl Member {
@@ -183,7 +177,7 @@ impl<'a> Roster<'a> {
             // kernel sends HUP to a group that is orphaned while one of its members is.
             let live = self.members.iter_mut().filter(|member| member.taken && !member.ended);
             let mut live = Vec::from_iter(live);
-            live.sort_by_key(|member| select::birth_order(&member.process.marker));
+            live.sort_by_key(|member| kinship::birth_order(&member.process.marker));
             for member in live.into_iter().rev() {
                 result = result.and(member.release(meant));
             }
@@ -202,14 +196,14 @@ impl<'a> Roster<'a> {
     }
 
     /// Waits for each member in turn. Once the deadline has passed, it only notes who has ended.
-    pub fn wait(&mut self, deadline: Deadline, pause: Pause<'_>) -> io::Result<()> {
+    pub fn wait(&mut self, deadline: Deadline, interrupt: InterruptCheck<'_>) -> io::Result<()> {
         for member in self.members.iter_mut().filter(|member| member.is_pending()) {
-            let mut paused = Ok(());
+            let mut checked = Ok(());
             let ended = member.process.unpinned().wait_gone(deadline, &mut || {
-                paused = pause();
-                paused.as_ref().map_err(|_| io::ErrorKind::Interrupted.into()).copied()
+                checked = interrupt();
+                checked.as_ref().map_err(|_| io::ErrorKind::Interrupted.into()).copied()
             });
-            paused?;
+            checked?;
             member.ended = unless_refused(ended)?.unwrap_or(false);
         }
         Ok(())

@@ -1,15 +1,15 @@
-//! Why a call that is not a verdict failed.
+//! The errors of the calls that can fail. (`check` cannot: it gives a verdict instead.)
 
 use std::io;
 
-use crate::pid::Pid;
-use crate::verdict::{Reason, State, Verdict};
+use crate::model::pid::Pid;
+use crate::model::verdict::{Reason, State, Verdict};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("{0}")]
     Gone(Verdict),
-    /// Any other verdict than `match`.
+    /// The verdict is neither gone nor `match`, so the process must not be acted on.
     #[error("{0}")]
     Unverified(Verdict),
     #[error("Process {pid}: {source}")]

@@ -1,6 +1,6 @@
 //! What `sys` observes, in terms that are the same on every system.
 
-use crate::pid::Pid;
+use crate::model::pid::Pid;
 
 /// Nanoseconds in the clock tick of `/proc`. `USER_HZ` is 100 on all that Rust targets.
 pub const TICK: u64 = 10_000_000;
@@ -15,7 +15,8 @@ pub enum Os {
     Windows,
 }
 
-/// Where a PID has its meaning. A part is `None` where the system does not have or show it.
+/// The machine, boot and PID namespace in which a PID has its meaning.
+/// A part is `None` where the system does not have or show it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct System {
     pub os: Os,
@@ -36,7 +37,7 @@ pub struct Identity {
     pub unique: Option<u64>,
 }
 
-/// What has a PID. Doubt is never one of these: it is the `Err` around them.
+/// What the kernel shows at a PID. When it will not say, the result is an `Err` instead.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sighting<T> {
     /// Nothing, or a zombie.
@@ -65,11 +66,21 @@ impl<T> Sighting<T> {
 /// A live process's entry in the process table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Status {
-    /// As in [`Identity`].
+    /// In the unit of [`Identity::start`].
     pub start: Option<u64>,
-    /// As recorded: on Windows it may be dead or reused.
+    /// The parent's PID as the kernel has recorded it. On Windows it may be dead or reused.
     pub parent: Option<Pid>,
     pub group: Option<Pid>,
+}
+
+/// This process's parent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Parent {
+    Is(Pid),
+    /// It is outside our PID namespace, so `getppid` gives 0.
+    Outside,
+    /// It has ended, on a system that gives an orphan no new parent.
+    Ended,
 }
 
 /// How far a process that was told to stop has come.
@@ -82,7 +93,7 @@ pub enum Activity {
     Running,
 }
 
-/// Where a process holds its lock.
+/// Where a process holds the lock that proves it alive to other containers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Witness {
     /// A [`digest`] of what tells the file from a copy or a replacement.
@@ -93,12 +104,13 @@ pub struct Witness {
     pub local: bool,
 }
 
-/// What a witness file says about a [`Witness`].
+/// The state of the lock that a [`Witness`] describes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Testimony {
-    Silent,
+pub enum LockState {
+    /// The file is missing or was replaced, or the kernel's answer proves nothing.
+    Unknown,
     Held,
-    /// `local` is the reader's view of the file system.
+    /// `local`: the reader, too, sees the file on a known local file system.
     Free {
         local: bool,
     },
@@ -109,7 +121,7 @@ pub enum Testimony {
 pub struct Feature {
     pub name: &'static str,
     pub available: bool,
-    /// The guarantee that is weaker without it. Plain ASCII without quotes or backslashes.
+    /// The guarantee that is weaker without it.
     pub without: &'static str,
 }
 

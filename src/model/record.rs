@@ -2,14 +2,14 @@
 
 use std::borrow::Cow;
 
-use crate::marker::Marker;
-use crate::number;
-use crate::pid::Pid;
+use crate::model::marker::Marker;
+use crate::model::number;
+use crate::model::pid::Pid;
 
 /// Longer text is refused unread.
 pub const LONGEST_TEXT: usize = 4096;
 
-/// Every number that means something here is exact as an `f64`.
+/// A PID, marker or start time before it is interpreted. An `f64` holds each such number exactly.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Value<'a> {
     Missing,
@@ -35,7 +35,7 @@ impl<'a> From<&'a str> for Value<'a> {
 }
 
 impl Value<'_> {
-    /// Without the white space around it, or the byte order mark that Windows tools write.
+    /// The text, less the white space around it and the byte order mark that Windows tools write.
     fn text(&self) -> Option<&str> {
         match self {
             Self::Text(text) if text.len() <= LONGEST_TEXT => {
@@ -80,7 +80,7 @@ impl Value<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::marker::tests::sample;
+    use crate::model::marker::tests::sample;
 
     #[test]
     fn pids() {

@@ -1,18 +1,18 @@
-//! Makes markers and checks them: looks at a PID, and puts what it sees to the rules.
+//! Makes markers and checks them. It observes a PID through `sys`, and `model` decides the verdict.
 
 use std::io;
 use std::path::Path;
 
-use crate::error::Error;
-use crate::facts::{Identity, Sighting, Status, Testimony};
-use crate::marker::Marker;
-use crate::number::Start;
-use crate::pid::Pid;
-use crate::record::{Record, Value};
-use crate::sys::{self, Handle};
-use crate::verdict::{self, Reason, Verdict};
+use crate::model::facts::{Identity, LockState, Sighting, Status};
+use crate::model::marker::Marker;
+use crate::model::number::Start;
+use crate::model::pid::Pid;
+use crate::model::record::{Record, Value};
+use crate::model::verdict::{self, Reason, Verdict};
+use crate::process::error::Error;
+use crate::sys::{self, Doubt, Handle};
 
-/// One process, which was alive after all of this was read.
+/// What was read about a process. It was still alive afterwards, so all of it is about that process.
 pub struct Observed {
     pub handle: Handle,
     pub identity: Identity,
@@ -20,11 +20,12 @@ pub struct Observed {
     pub status: Option<Status>,
 }
 
+/// How much of an identity to read.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Detail {
-    /// Nothing more, if there is a unique number.
+    /// Skip reading the process table when the unique number is enough to identify the process.
     Unique,
-    /// The start too, as a marker that leaves this process needs.
+    /// Read the start time too. A marker that is stored or passed on needs it.
     Full,
 }
 
@@ -40,15 +41,17 @@ pub fn observe(pid: Pid, detail: Detail) -> io::Result<Sighting<Observed>> {
     let read = if wanted { sys::status(pid).map(Sighting::live) } else { Ok(None) };
     let start = read.as_ref().ok().and_then(|status| status.as_ref()?.start);
     if let (None, Some(start)) = (unique, start) {
-        // Or the next holder of the PID could start in the same tick, and look the same.
+        // Without a unique number, a process that got this PID within the same clock tick would
+        // look the same. So wait until the tick is over.
         sys::outlast_start(start);
     }
     if handle.has_ended()? {
         return Ok(Sighting::Absent);
     }
     let status = match read {
-        // A unique number makes up for a hidden entry. A shortage is no reason for a weaker answer.
-        Err(error) if unique.is_none() || !is_refusal(&error) => return Err(error),
+        // Where the process table refuses us (`hidepid`), the unique number alone will do. Any
+        // other failure may pass, so it is an error and not a reason for a weaker marker.
+        Err(error) if unique.is_none() || Doubt::of(&error) != Doubt::Refusal => return Err(error),
         read => read.unwrap_or(None),
     };
     if start.or(unique).is_none() {
@@ -57,13 +60,8 @@ pub fn observe(pid: Pid, detail: Detail) -> io::Result<Sighting<Observed>> {
     Ok(Sighting::Live(Observed { handle, identity: Identity { start, unique }, status }))
 }
 
-/// The system will not say or do that, and would not on another try.
-pub fn is_refusal(error: &io::Error) -> bool {
-    matches!(error.kind(), io::ErrorKind::PermissionDenied | io::ErrorKind::Other)
-}
-
 fn no_start() -> io::Error {
-    io::Error::other("its start cannot be read")
+    Doubt::Refusal.because("its start cannot be read")
 }
 
 fn start(pid: Pid) -> io::Result<Sighting<Start>> {
@@ -115,13 +113,13 @@ fn judge<T>(
 fn find_marked(marker: &Marker, witness: Option<&Path>, detail: Detail) -> io::Result<Finding> {
     let here = sys::system()?;
     if let Some(reason) = verdict::elsewhere(&marker.system, &here) {
-        let testimony = match (witness, &marker.witness) {
+        let lock_state = match (witness, &marker.witness) {
             (Some(path), Some(witness)) if reason != Reason::Unreadable => {
                 sys::ask_witness(path, witness)?
             }
-            _ => Testimony::Silent,
+            _ => LockState::Unknown,
         };
-        return Ok((verdict::proven(marker, &here, testimony).unwrap_or(reason), None));
+        return Ok((verdict::proven(marker, &here, lock_state).unwrap_or(reason), None));
     }
     let same_boot = verdict::same_boot(&marker.system, &here);
     let detail = if same_boot && marker.identity.unique.is_some() { detail } else { Detail::Full };

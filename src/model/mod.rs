@@ -1,0 +1,9 @@
+//! Values and decisions. Nothing here makes a system call, so all of it is tested by tables.
+
+pub mod facts;
+pub mod kinship;
+pub mod marker;
+pub mod number;
+pub mod pid;
+pub mod record;
+pub mod verdict;

@@ -3,7 +3,8 @@
     with session_lease(Path("sessions.db"), cap=4):
         run_session()
 
-A lease ends when it is released or when its holder is proved gone. One in doubt keeps its place.
+A lease ends when it is released or when its holder is gone. Containers may share the registry, but
+only one machine may write to it.
 """
 
 import contextlib
@@ -12,7 +13,7 @@ import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
 
-from hermes_procid import is_gone, process_marker
+from hermes_procid import check, process_marker
 
 
 class NoRoomError(Exception):
@@ -25,8 +26,7 @@ def session_lease(registry: Path, cap: int) -> Iterator[None]:
     holder = os.getpid(), process_marker(witness=witness)
     with transaction(registry) as db:
         for lease, pid, marker in db.execute("SELECT id, pid, marker FROM leases").fetchall():
-            # Not `not is_same_process(...)`, which is also true on doubt.
-            if is_gone(pid, marker, witness=witness):
+            if is_abandoned(pid, marker, witness):
                 db.execute("DELETE FROM leases WHERE id = ?", [lease])
         if db.execute("SELECT count(*) FROM leases").fetchone()[0] >= cap:
             raise NoRoomError(f"all {cap} leases in {registry} are taken")
@@ -36,6 +36,17 @@ def session_lease(registry: Path, cap: int) -> Iterator[None]:
     finally:
         with transaction(registry) as db:
             db.execute("DELETE FROM leases WHERE id = ?", [ours])
+
+
+def is_abandoned(pid: int, marker: str, witness: Path) -> bool:
+    """Whether the holder is gone, or was in another boot or container and shows no sign of life.
+
+    After a restore from a backup, or a reboot under a shared folder, nothing can prove a holder
+    gone, and its lease would stay for ever. Every holder locks the witness file, so a live one in
+    another container is `witness_held`. Any other doubt, such as `unreadable`, keeps the lease.
+    """
+    verdict = check(pid, marker, witness=witness)
+    return verdict.gone or verdict.reason in ("other_system", "other_namespace")
 
 
 @contextlib.contextmanager

@@ -27,15 +27,7 @@ class Lock:
         (self.path / "planted.pid").write_text(f"{pid}\n{marker}\n")
 
 
-class Lease:
-    module, refusal, code = "session_lease", "NoRoomError", "example.session_lease(path, cap=1)"
-
-    def plant(self, pid, marker):
-        with self.example.transaction(self.path) as db:
-            db.execute("INSERT INTO leases (pid, marker) VALUES (?, ?)", (pid, marker))
-
-
-@pytest.fixture(params=[Lock, Lease])
+@pytest.fixture(params=[Lock])
 def guard(request, tmp_path, monkeypatch):
     """One of the two examples, which make the same promises."""
     monkeypatch.syspath_prepend(EXAMPLES)

@@ -4,6 +4,7 @@ The first run installs Hermes, so it needs a network. Without one: `--ignore tes
 """
 
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -63,3 +64,21 @@ def old(installations):
 @pytest.fixture
 def new(installations):
     return installations[1]
+
+
+@pytest.fixture
+def patched_by_0_1_0(version, old, new):
+    from . import installs
+
+    return installs.adopted_by_0_1_0(old, new.env.with_name(f"patched-by-0.1.0-{version}"))
+
+
+@pytest.fixture
+def root(old, tmp_path):
+    """A copy of the untouched files that adoption edits."""
+    from .adopting import FILES
+
+    for path in FILES:
+        (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(old.tree / path, tmp_path / path)
+    return tmp_path

@@ -36,6 +36,16 @@ def ends(pid, within=PATIENCE):
         os.close(pidfd)
 
 
+def kill(pid):
+    os.kill(pid, signal.SIGKILL)
+    assert ends(pid)
+
+
+def open_fifo(path):
+    os.mkfifo(path)
+    return path.open("r+b", buffering=0)
+
+
 def parent_of(pid):
     return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
 
@@ -82,10 +92,10 @@ class Hermes:
         os.kill(self.pid, signal.SIGKILL)
         self._process.wait()
 
-    def server(self, *args, script="quick_server.py"):
+    def server(self, *args, script="quick_server.py", **config):
         """Return the configuration of a stdio MCP server."""
         argv = [ACTORS / script, *args]
-        return {"command": self.install.python, "args": argv, "timeout": PATIENCE}
+        return {"command": self.install.python, "args": argv, "timeout": PATIENCE} | config
 
     def connect(self, name, *args, **options):
         self("tools.mcp_tool:register_mcp_servers", {name: self.server(*args, **options)})

@@ -1,4 +1,4 @@
-"""Real installations of Hermes: untouched, and with the adoption diff applied."""
+"""Real installations of Hermes: untouched, adopted, and with the patch of our release 0.1.0."""
 
 import contextlib
 import fcntl
@@ -16,6 +16,7 @@ import pytest
 VERSIONS = ["0.18.2", "0.19.0"]
 both_versions = pytest.mark.parametrize("version", VERSIONS)
 _CHECKOUT = Path(__file__).parents[2]
+_RELEASE_0_1_0 = "0746ba1"
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,8 @@ def untouched(version):
     """Return Hermes as it comes from PyPI, with our newest wheel installed beside it."""
     script = _CHECKOUT / "scripts" / "hermes_env.py"
     install = Install(Path(_run(sys.executable, script, version).decode().strip()))
-    wheels = list(_CHECKOUT.glob(f"dist/*linux*_{platform.machine()}.whl"))
+    pattern = f"*linux*_{platform.machine()}.whl"
+    wheels = [*_CHECKOUT.glob(f"dist/{pattern}"), *_CHECKOUT.glob(f"dist/quick/{pattern}")]
     assert wheels, "there is no wheel in dist/: run `make build`"
     wheel = max(wheels, key=lambda path: path.stat().st_mtime)
     digest = hashlib.sha256(wheel.read_bytes()).hexdigest()
@@ -49,7 +51,35 @@ def untouched(version):
 
 
 def adopted(original, env):
-    """Return, at `env`, an adopted copy of Hermes that borrows the dependencies of `original`."""
+    """Return, at `env`, a copy of Hermes that `--apply` has changed."""
+
+    def adopt(tree):
+        command = [sys.executable, "-m", "hermes_procid.adopt", tree]
+        diff = _run(*command)
+        _run(*command, "--apply")
+        return diff
+
+    return _patched_copy(original, env, adopt)
+
+
+def adopted_by_0_1_0(original, env):
+    """Return, at `env`, a copy of Hermes with the patch that our release 0.1.0 printed."""
+    try:
+        archive = _run("git", "archive", _RELEASE_0_1_0, "python", cwd=_CHECKOUT)
+    except (AssertionError, FileNotFoundError):
+        pytest.skip(f"release 0.1.0 (commit {_RELEASE_0_1_0}) is not in this checkout's history")
+
+    def adopt(tree):
+        _run("tar", "-x", input=archive, cwd=env)
+        diff = _run(sys.executable, "-m", "adopt", tree, cwd=env / "python/hermes_procid")
+        _run("patch", "-p1", input=diff, cwd=tree)
+        return diff
+
+    return _patched_copy(original, env, adopt)
+
+
+def _patched_copy(original, env, patch):
+    """Copy Hermes without its dependencies, which it borrows. `patch(tree)` returns its diff."""
     install = Install(env)
     diff = env / "adoption.diff"
     with _locked(env.with_name(env.name + ".lock")):
@@ -60,9 +90,7 @@ def adopted(original, env):
             for name in {line.split(",")[0].split("/")[0] for line in record.open()} - {".."}:
                 copy = shutil.copytree if (original.tree / name).is_dir() else shutil.copy2
                 copy(original.tree / name, install.tree / name)
-            text = _run(sys.executable, "-m", "hermes_procid.adopt", install.tree)
-            _run("patch", "-p1", input=text, cwd=install.tree)
-            diff.write_bytes(text)
+            diff.write_bytes(patch(install.tree))
     return install
 
 

@@ -22,29 +22,10 @@ from hermes_procid.adopt.plan import Status, adopt
 from hermes_procid.adopt.syntax import fingerprint, lookup
 from hermes_procid.adopt.tree import Tree
 
+from .adopting import FILES, LEASES, STATUS, WATCHDOG, WORKER, add_statement, append, contents, run
 from .installs import both_versions
 
-FILES = sorted({place.path for change in CHANGES for place in change.places})
-LEASES = "hermes_cli/active_sessions.py"
-STATUS = "gateway/status.py"
-WATCHDOG = "tools/mcp_stdio_watchdog.py"
-WORKER = "tui_gateway/slash_worker.py"
 APPLIERS = [["patch", "-p1"], ["git", "apply"]]
-
-
-@pytest.fixture
-def root(old, tmp_path):
-    """A copy of the files that adoption edits."""
-    for path in FILES:
-        (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(old.tree / path, tmp_path / path)
-    return tmp_path
-
-
-def run(*args):
-    argv = [sys.executable, "-m", "hermes_procid.adopt", *args]
-    done = subprocess.run(argv, capture_output=True, check=False)
-    return done.returncode, done.stdout, done.stderr.decode()
 
 
 def plan(root, area):
@@ -57,22 +38,6 @@ def plan(root, area):
 
 def apply(root, diff, *command):
     subprocess.run(command or APPLIERS[0], input=diff, cwd=root, check=True)
-
-
-def contents(root):
-    return {path: (root / path).read_bytes() for path in FILES}
-
-
-def append(path, text):
-    path.write_text(path.read_text() + text)
-
-
-def add_statement(path, name):
-    """Make a function do something more, just before its last statement."""
-    last = lookup(ast.parse(path.read_text()), name).body[-1]
-    lines = path.read_text().splitlines(keepends=True)
-    lines.insert(last.lineno - 1, " " * last.col_offset + "print('local change')\n")
-    path.write_text("".join(lines))
 
 
 def lint(root):

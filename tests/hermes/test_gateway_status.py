@@ -4,8 +4,11 @@ import json
 import os
 import signal
 import subprocess
+import threading
 
 import pytest
+
+from support.namespaces import next_pid
 
 from .driving import Hermes
 from .installs import both_versions
@@ -114,10 +117,26 @@ def test_live_neighbour_keeps_its_lock_until_it_ends(old, new, tmp_path):
     assert taker("take_lock")
 
 
-def test_neighbour_without_a_witness_keeps_its_lock(new, tmp_path):
+def test_lock_is_taken_where_no_witness_can_be_made(new, tmp_path):
     (tmp_path / LOCKS / "holders.witness").mkdir(parents=True)
+    locked_by(new, tmp_path)
+    assert not Hermes(new, tmp_path)("take_lock")
+
+
+@both_versions
+def test_refusal_names_the_file(new, tmp_path):
     locked_by(new, tmp_path, container=True)
-    assert not Hermes(new, tmp_path, container=True)("take_lock")
+    (warning,) = Hermes(new, tmp_path)("warnings_of", "take_lock")
+    assert str(lock_files(tmp_path)[0]) in warning
+    assert "witness_held" in warning
+
+
+def test_damaged_lock_of_a_dead_gateway_is_stale(old, new, tmp_path):
+    locked_by(new, tmp_path).kill()
+    dead = json.loads(lock_files(tmp_path)[0].read_text())["pid"]
+    for install in (old, new):
+        edit_lock(tmp_path, pid=dead, marker="damaged", start_time="soon")
+        locked_by(install, tmp_path)
 
 
 def test_restarted_container_takes_its_lock_back(new, tmp_path):
@@ -156,6 +175,29 @@ def test_renamed_gateway_is_still_itself(old, new, tmp_path):
             }
         )
     assert seen == [{False}, {True}]
+
+
+@both_versions
+@pytest.mark.parametrize("stranger", ["thread", "zombie"])
+def test_dead_gateway_whose_pid_is_no_live_process(version, old, new, tmp_path, stranger):
+    gateway, readers = Hermes(new, tmp_path), [Hermes(old, tmp_path), Hermes(new, tmp_path)]
+    pid, start = gateway.pid, gateway(START_TIME, gateway.pid)
+    for reader in readers:
+        assert reader(START_TIME, pid) == start
+    gateway.kill()
+    next_pid(pid)
+    if stranger == "thread":
+        (thread := threading.Thread(target=threading.Event().wait, daemon=True)).start()
+        assert thread.native_id == pid
+    else:
+        zombie = subprocess.Popen(["true"])
+        assert zombie.pid == pid
+        os.waitid(os.P_PID, zombie.pid, os.WEXITED | os.WNOWAIT)
+
+    control, adopted = (reader(START_TIME, pid) for reader in readers)
+    assert adopted == control > start
+    if version == "0.19.0":
+        assert not any(ask("gateway.delivery_ledger:_owner_alive", pid, start) for ask in readers)
 
 
 def test_stop_request_for_an_earlier_process_is_not_ours(new, tmp_path):

@@ -77,15 +77,13 @@ def test_restarted_container_loses_its_lease(new, tmp_path):
     assert second("take_lease", cap=1)
 
 
-def test_neighbour_without_a_witness_keeps_its_lease(new, tmp_path):
+def test_lease_is_granted_where_no_witness_can_be_made(new, tmp_path):
     (tmp_path / "runtime/active_sessions.witness").mkdir(parents=True)
-    first, second = (Hermes(new, tmp_path, container=True) for _ in range(2))
-    assert first("take_lease", cap=1)
-    assert [lease["marker"][:2] for lease in Hermes(new, tmp_path)(LEASES)] == ["hp"]
-    assert not second("take_lease", cap=1)
+    assert Hermes(new, tmp_path)("take_lease", cap=1)
+    assert not Hermes(new, tmp_path)("take_lease", cap=1)
 
 
-def test_only_proof_prunes(new, tmp_path):
+def test_damaged_leases_are_kept_only_while_their_pid_is_in_use(new, tmp_path):
     hermes = Hermes(new, tmp_path)
     hermes("take_lease", cap=1)
     (own,) = hermes(LEASES)
@@ -97,5 +95,6 @@ def test_only_proof_prunes(new, tmp_path):
         own | {"marker": {"version": 9}},
     ]
     pruned = [{}, {"pid": None}, {"pid": -1}, {"pid": "x"}, {"pid": 30000}]
+    pruned += [lease | {"pid": 30000} for lease in kept]
     (tmp_path / "runtime/active_sessions.json").write_text(json.dumps({"entries": pruned + kept}))
     assert hermes(LEASES) == kept

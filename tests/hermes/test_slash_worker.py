@@ -78,6 +78,22 @@ def test_worker_notices_a_death_during_its_imports(old, new, tmp_path):
     assert control.answer() == ""
 
 
+@both_versions
+def test_idle_worker_runs_its_exit_handlers_when_its_gateway_is_killed(old, new, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import atexit, os, time\n"
+        "atexit.register(lambda: (time.sleep(0.7), os.mkdir('cleaned up')))\n"
+    )
+    for name, install in {"old": old, "new": new}.items():
+        # The long interval stages the usual case, a death between two of the old worker's polls.
+        env = {"PYTHONPATH": str(tmp_path), "HERMES_SLASH_WATCHDOG_POLL_S": "600"}
+        gateway = Hermes(install, tmp_path / name, **env)
+        worker = start_worker(gateway)
+        gateway.kill()
+        assert ends(worker)
+        assert (tmp_path / name / "cleaned up").exists()
+
+
 def start_command(gateway, home):
     """Start a worker on a command that runs until the FIFO `release` has been written."""
     for name in ("started", "release"):
@@ -118,6 +134,15 @@ def test_worker_of_an_old_gateway_follows_its_parent(old, new, tmp_path):
     worker = start_worker(gateway)
     assert Path(f"/proc/{worker}/cmdline").read_text().startswith(new.python)
 
+    with Pipes(worker):
+        gateway.kill()
+        assert ends(worker)
+
+
+def test_worker_that_cannot_verify_its_owner_follows_its_parent(new, tmp_path):
+    gateway = Hermes(new, tmp_path)
+    gateway("forge_own_marker", "other_namespace")
+    worker = start_worker(gateway)
     with Pipes(worker):
         gateway.kill()
         assert ends(worker)

@@ -40,6 +40,20 @@ def test_server_lives_through_drift_and_dies_with_hermes(old, new, tmp_path):
 
 
 @both_versions
+def test_server_saves_on_eof_when_hermes_is_killed(old, new, tmp_path):
+    for name, install in {"old": old, "new": new}.items():
+        hermes, saved = Hermes(install, tmp_path / name), tmp_path / name / "saved"
+        hermes.connect("one", "--save", saved)
+        server = hermes.ask("one")
+        if install is old:
+            # This watchdog polls every 2 s. Stopping it stages the usual case, between two polls.
+            os.kill(watchdog_of(server, hermes), signal.SIGSTOP)
+        hermes.kill()
+        assert ends(server)
+        assert saved.exists()
+
+
+@both_versions
 def test_old_gateway_spawns_the_adopted_script(old, new, tmp_path):
     gateway = Hermes(old, tmp_path)
     fake_file(old.tree / WATCHDOG, (new.tree / WATCHDOG).read_text())

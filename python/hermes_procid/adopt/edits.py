@@ -7,6 +7,7 @@ Each can tell whether it has been made already.
 import ast
 import textwrap
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -134,6 +135,8 @@ class InsertBefore(_StatementEdit):
         _own_rows(source, target, target)
         row = source.comment_rows(target).start
         gap = "\n" if source.is_blank(row - 1) else ""
+        if isinstance(target, ast.ClassDef):
+            gap = "\n\n"
         return source.write(range(row, row), _block(self.code) + gap, like=target)
 
 
@@ -207,6 +210,46 @@ class ReplaceEntry(AddEntry):
 
 
 @dataclass(frozen=True)
+class _ExpressionEdit(Edit):
+    code: str
+
+    def new_code(self) -> ast.Module:
+        return ast.parse(self.code)
+
+    def _is_among(self, nodes: Iterable[ast.expr]) -> bool:
+        return fingerprint(ast.parse(self.code, mode="eval").body) in map(fingerprint, nodes)
+
+
+@dataclass(frozen=True)
+class ReplaceContext(_ExpressionEdit):
+    """Put `code` in place of the context manager, in a `with` header, that mentions `word`."""
+
+    word: str
+    overwrites_code = True
+
+    def is_made(self, source: Source, place: ast.AST) -> bool:
+        return self._is_among(_contexts(place))
+
+    def splice(self, source: Source, place: ast.AST) -> Splice:
+        found = [node for node in _contexts(place) if self.word in words_in(node)]
+        if len(found) != 1:
+            raise UnrecognisedError(f"it does not have exactly one `with` of {self.word}")
+        return Splice(*source.span(found[0]), self.code.encode())
+
+
+class Decorate(_ExpressionEdit):
+    """Make `code` the outermost decorator of a function."""
+
+    def is_made(self, source: Source, place: ast.AST) -> bool:
+        return self._is_among(getattr(place, "decorator_list", []))
+
+    def splice(self, source: Source, place: ast.AST) -> Splice:
+        assert isinstance(place, ast.stmt)
+        row = source.rows(place).start
+        return source.write(range(row, row), f"@{self.code}\n", like=place)
+
+
+@dataclass(frozen=True)
 class Docstring(Edit):
     """Replace the place's docstring if it has the word `stale`."""
 
@@ -253,6 +296,10 @@ def _entries(node: ast.AST) -> list[tuple[ast.expr, ast.expr]]:
         for key, value in zip(child.keys, child.values, strict=True)
         if key is not None
     ]
+
+
+def _contexts(node: ast.AST) -> list[ast.expr]:
+    return [child.context_expr for child in ast.walk(node) if isinstance(child, ast.withitem)]
 
 
 def _own_rows(source: Source, first: Located, last: Located) -> range:

@@ -75,6 +75,21 @@ def adopt(tree: Tree, changes: Sequence[Change]) -> list[Outcome]:
     return outcomes
 
 
+def is_known(tree: Tree, place: Place) -> bool:
+    """Whether `place` is in the tree, with one of its `known` fingerprints."""
+    try:
+        node = lookup(tree.source(place.path).module, place.name)
+    except UnrecognisedError:
+        return False
+    return node is not None and fingerprint(node) in place.known
+
+
+def has_our_edits(tree: Tree, changes: Sequence[Change], path: str) -> bool:
+    """Whether the file at `path` has the edits of any place."""
+    places = [place for change in changes for place in change.places if place.path == path]
+    return any(_examine(tree, place).status is Status.ADOPTED for place in places if place.edits)
+
+
 def _examine(tree: Tree, place: Place) -> Outcome:
     try:
         source = tree.source(place.path)

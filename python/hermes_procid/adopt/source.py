@@ -40,9 +40,12 @@ class Source:
         return names_read(self.module)
 
     def spliced(self, splices: Iterable[Splice]) -> "Source":
-        """Return the file after `splices`, which must not overlap."""
+        """Return the file after `splices`, which must not overlap.
+
+        Insertions at the same offset appear in the order given.
+        """
         data = self.data
-        for start, end, text in sorted(splices, reverse=True):
+        for start, end, text in sorted(splices, key=lambda splice: splice[:2])[::-1]:
             data = data[:start] + text + data[end:]
         return self if data == self.data else Source(data)
 

@@ -1,4 +1,4 @@
-"""A Hermes tree as it would be after our edits. Nothing is ever written to it."""
+"""A Hermes tree as it would be after our edits. This module only reads the disk."""
 
 import ast
 import difflib
@@ -67,6 +67,14 @@ class Tree:
             file.relative_to(self._root).as_posix(): file.read_bytes()
             for file in sorted(files)
             if os.access(file, os.R_OK) and file.is_file()
+        }
+
+    def edits(self) -> dict[str, tuple[bytes, bytes]]:
+        """Return the bytes on disk and the new bytes of each file that our edits change."""
+        return {
+            path: (self._on_disk[path].data, edited.data)
+            for path, edited in sorted(self._edited.items())
+            if edited.data != self._on_disk[path].data
         }
 
     def diff(self) -> Iterator[bytes]:

@@ -2,9 +2,11 @@
 
 import argparse
 import json
+import os
 import signal
 import sys
 import time
+from pathlib import Path
 
 from server_tools import TOOLS
 
@@ -12,9 +14,15 @@ parser = argparse.ArgumentParser()
 parser.add_argument("--starts", type=argparse.FileType("a"), help="gets the time of each start")
 parser.add_argument("--crash", action="store_true", help="exit once the client has connected")
 parser.add_argument("--linger", action="store_true", help="outlive the end of the input")
+parser.add_argument("--once", action="store_true", help="exit after answering one call")
+parser.add_argument("--save", help="a file to write 0.3 s after the end of the input")
+parser.add_argument("--gate", help="a script that is run first, and must succeed")
+parser.add_argument("--refuse", help="a file: if it exists, its text is the next call's error")
 options = parser.parse_args()
 if options.starts:
     print(time.monotonic(), file=options.starts, flush=True)
+if options.gate and os.system(options.gate):
+    sys.exit(1)
 
 for line in sys.stdin:
     request = json.loads(line)
@@ -27,13 +35,21 @@ for line in sys.stdin:
             }
         case {"method": "tools/list"}:
             result = {"tools": [{"name": n, "inputSchema": {"type": "object"}} for n in TOOLS]}
+        case {"method": "tools/call"} if options.refuse and os.path.exists(options.refuse):
+            error = {"code": -32000, "message": Path(options.refuse).read_text()}
+            os.remove(options.refuse)
+            print(json.dumps({"jsonrpc": "2.0", "id": request["id"], "error": error}), flush=True)
+            continue
         case {"method": "tools/call", "params": {"name": name, "arguments": arguments}}:
             result = {"content": [{"type": "text", "text": str(TOOLS[name](**arguments))}]}
         case _:
             continue
     print(json.dumps({"jsonrpc": "2.0", "id": request["id"], "result": result}), flush=True)
-    if "tools" in result and options.crash:
+    if ("tools" in result and options.crash) or ("content" in result and options.once):
         sys.exit(1)
 
+if options.save:
+    time.sleep(0.3)
+    Path(options.save).touch()
 if options.linger:
     signal.pause()

@@ -4,7 +4,9 @@ A request names a function of Hermes as `module:function`, or one of those below
 """
 
 import asyncio
+import concurrent.futures
 import json
+import logging.handlers
 import os
 import pkgutil
 import signal
@@ -34,6 +36,40 @@ def call_tool(server, tool, **arguments):
     return json.loads(registry.dispatch(name, arguments))
 
 
+def start_call(server, tool, **arguments):
+    """Make a call on another thread. Returns the number to give `finish_call`."""
+    kept.append(
+        concurrent.futures.ThreadPoolExecutor().submit(call_tool, server, tool, **arguments)
+    )
+    return len(kept) - 1
+
+
+def finish_call(number):
+    return kept[number].result()
+
+
+def calls_waiting(server):
+    from tools import mcp_tool
+
+    return len(mcp_tool._servers[server]._rpc_lock._waiters or ())
+
+
+def has_session(server):
+    from tools import mcp_tool
+
+    return mcp_tool._servers[server].session is not None
+
+
+def has_tools(server):
+    from tools import mcp_tool
+
+    return bool(mcp_tool._servers[server]._registered_tool_names)
+
+
+def forbid_import(module):
+    sys.modules[module] = None
+
+
 def keep_calling(server):
     def call():
         while True:
@@ -43,10 +79,10 @@ def keep_calling(server):
     threading.Thread(target=call, daemon=True).start()
 
 
-def count_every_server_as_stable():
+def set_mcp_constants(**constants):
     from tools import mcp_tool
 
-    mcp_tool._STDIO_STABLE_SECONDS = 0
+    vars(mcp_tool).update(constants)
 
 
 def reconnect(server):
@@ -83,7 +119,6 @@ def connect_beside_a_child(servers):
 
     Returns the PIDs of those children.
     """
-    import concurrent.futures
     import queue
 
     from tools import mcp_tool
@@ -103,6 +138,13 @@ def connect_beside_a_child(servers):
     mcp_tool._write_stderr_log_header = write_header
     kept.extend(children)
     return [child.pid for child in children]
+
+
+def forge_own_marker(reason):
+    import hermes_procid.testing
+
+    marker = hermes_procid.testing.stale_marker(os.getpid(), reason)
+    hermes_procid.process_marker = lambda: marker
 
 
 def spawn_workers_with(python):
@@ -134,6 +176,14 @@ def take_lock(name="token"):
     from gateway.status import acquire_scoped_lock
 
     return acquire_scoped_lock("test", name)[0]
+
+
+def warnings_of(function, /, *args):
+    """Call one of the functions here, and return the warnings that it logs."""
+    handler = logging.handlers.BufferingHandler(capacity=100)
+    logging.root.addHandler(handler)
+    globals()[function](*args)
+    return [record.getMessage() for record in handler.buffer]
 
 
 def rename(name):

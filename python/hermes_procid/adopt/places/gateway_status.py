@@ -12,7 +12,7 @@ _FILE = "gateway/status.py"
 
 _START_TIME = '''
 def _get_process_start_time(pid: int) -> Optional[int]:
-    """Return the kernel's start value for a live process, or None.
+    """Return the kernel's start value for whatever has the PID, or None.
 
     It tells processes apart within one boot, and no change of the clock moves
     it. The unit is clock ticks since boot on Linux, and hundredths of a second
@@ -20,8 +20,15 @@ def _get_process_start_time(pid: int) -> Optional[int]:
     """
     try:
         return hermes_procid.stable_start_time(int(pid))
-    except (OSError, TypeError, ValueError):
+    except (TypeError, ValueError):
         return None
+    except OSError:
+        # A thread or a zombie still needs a value: some callers take None for
+        # "alive". The start is field 22, and field 2 may contain spaces.
+        try:
+            return int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[19])
+        except (OSError, IndexError, ValueError):
+            return None
 '''
 
 _HELPERS = '''
@@ -29,7 +36,7 @@ _HELPERS = '''
 # start time is among them, since it can repeat after a reboot.
 _NO_USABLE_MARKER = frozenset({"no_marker", "bad_marker", "clock_drift", "start_time_match"})
 # Verdicts on a record from another container or machine: its PID means nothing here.
-_WRITTEN_ELSEWHERE = frozenset({"witness_held", "other_namespace", "other_system"})
+_WRITTEN_ELSEWHERE = frozenset({"other_namespace", "other_system"})
 
 
 def _get_lock_witness_path() -> Path:
@@ -45,18 +52,20 @@ def _own_marker(witness: Optional[Path] = None) -> Optional[str]:
     try:
         return hermes_procid.process_marker(witness=witness)
     except OSError:
-        # Even without a witness, a marker tells other containers to keep off.
+        # Without a witness, the marker still identifies us within this container.
         return _own_marker() if witness else None
 
 
 def _check_record(record: dict[str, Any], witness: Optional[Path] = None) -> hermes_procid.Verdict:
     """Say whether the process that wrote a PID, lock or status record still runs."""
     pid = _pid_from_record(record)
-    verdict = hermes_procid.check(pid, record.get("marker"), witness=witness)
-    if verdict.reason in ("no_marker", "bad_marker"):
-        # An older Hermes writes no marker, and may leave another's in place.
-        return hermes_procid.check(pid, record.get("start_time"))
-    return verdict
+    # Use the best evidence that can be read. An older Hermes writes no marker,
+    # and may leave another process's in place.
+    for evidence in (record.get("marker"), record.get("start_time"), None):
+        reason = hermes_procid.check(pid, evidence).reason
+        if reason not in ("no_marker", "bad_marker", "unreadable"):
+            break
+    return hermes_procid.check(pid, evidence, witness=witness)
 
 
 def _record_pid_is_usable(record: dict[str, Any]) -> bool:
@@ -72,8 +81,12 @@ def _record_is_ours(record: dict[str, Any]) -> bool:
 
 
 def _record_is_stale(record: dict[str, Any], witness: Optional[Path] = None) -> bool:
-    """Return True only on evidence that the record's gateway has ended."""
+    """Return True if the record's gateway should be taken to have ended."""
     verdict = _check_record(record, witness)
+    if verdict.reason in _WRITTEN_ELSEWHERE:
+        # Asked with a witness, a live neighbour is "witness_held". Keeping any
+        # other record would block every start after a restore or a reboot.
+        return witness is not None
     if verdict.reason in _NO_USABLE_MARKER:
         cmdline = _read_process_cmdline(_pid_from_record(record))
         return bool(cmdline) and not looks_like_gateway_runtime_command_line(cmdline)
@@ -98,6 +111,10 @@ if _record_is_ours(existing):
 # A suspended holder gives way too, or --replace could not succeed.
 witness = _get_lock_witness_path()
 stale = _record_is_stale(existing, witness) or _record_is_suspended(existing)
+if not stale:
+    logging.getLogger(__name__).warning(
+        "Cannot take the lock %s. %s", lock_path, _check_record(existing, witness)
+    )
 """
 
 _RELEASE_LOCK = """

@@ -1,4 +1,4 @@
-"""A session lease names its holder by a marker, and is pruned only when that holder is gone.
+"""A session lease names its holder by a marker, which no step of the clock changes.
 
 The marker has a key of its own, and the old key is no longer written: an older Hermes keeps a lease
 that lacks it, and would prune one that held anything but psutil's number.
@@ -13,7 +13,7 @@ _HELPERS = '''
 def _witness_path() -> Path:
     """Return the file by which a holder in another container shows that it lives.
 
-    Deleting it would leave the leases of stopped containers in doubt for ever.
+    It must never be deleted, or live holders in other containers lose their leases.
     """
     return _state_dir() / "active_sessions.witness"
 
@@ -21,7 +21,7 @@ def _witness_path() -> Path:
 def _own_marker() -> Optional[str]:
     """Return the marker for this process's leases, or None if there can be none."""
     _state_dir().mkdir(parents=True, exist_ok=True)
-    # Even without a witness, a marker tells other containers to keep the lease.
+    # Without a witness, the marker still identifies us within this container.
     for witness in (_witness_path(), None):
         try:
             return hermes_procid.process_marker(witness=witness)
@@ -31,11 +31,17 @@ def _own_marker() -> Optional[str]:
 
 
 def _is_abandoned(entry: dict[str, Any]) -> bool:
-    """Return True only on proof that nobody holds the lease. Doubt keeps it."""
-    # Leases from before markers hold a start time instead.
-    marker = entry.get("marker") or entry.get("process_start_time")
-    verdict = hermes_procid.check(entry.get("pid"), marker, witness=_witness_path())
-    return verdict.gone or verdict.reason == "invalid_pid"
+    """Return True if the lease's holder is gone, or is elsewhere and shows no sign of life."""
+    pid = entry.get("pid")
+    # Use the best evidence that can be read. Older leases have only a start time.
+    for evidence in (entry.get("marker"), entry.get("process_start_time"), None):
+        reason = hermes_procid.check(pid, evidence).reason
+        if reason not in ("no_marker", "bad_marker", "unreadable"):
+            break
+    verdict = hermes_procid.check(pid, evidence, witness=_witness_path())
+    # A live holder in another container is "witness_held". Keeping other leases
+    # from elsewhere would fill the cap for ever after a restore or a reboot.
+    return verdict.gone or verdict.reason in ("invalid_pid", "other_namespace", "other_system")
 '''
 
 _PRUNE = """

@@ -18,10 +18,20 @@ def _exit_with_parent() -> None:
     import signal
 
     import hermes_procid
+    from hermes_logging import flush_log_queue
 
-    hermes_procid.getppid_watch(
-        lambda: os.kill(os.getpid(), signal.SIGTERM), parent_pid=_LAUNCH_PARENT_PID, grace=3.0
-    )
+    def _shut_down() -> None:
+        logger.warning(
+            "hermes serve is exiting: its parent (PID %d) is gone, and HERMES_DESKTOP=1 "
+            "ties it to its parent. Unset the variable or use nohup to keep it running.",
+            _LAUNCH_PARENT_PID,
+        )
+        flush_log_queue()  # Until the server is up, SIGTERM is fatal at once.
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    # A shell can inherit HERMES_DESKTOP from the app, and nohup asks to outlive the shell.
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        hermes_procid.getppid_watch(_shut_down, parent_pid=_LAUNCH_PARENT_PID, grace=3.0)
 '''
 
 _ARM = """

@@ -9,10 +9,9 @@ _WORKER = "tui_gateway/slash_worker.py"
 
 _OWNER = """
 # Read before the slow imports below, which the gateway may not outlive. The
-# variable is removed so that our own children do not inherit it. An older
-# gateway sets none, and is followed as our parent.
+# variable is removed so that our own children do not inherit it.
 _OWNER = os.environ.pop("HERMES_SLASH_WORKER_OWNER", None)
-_PARENT_PID = None if _OWNER else os.getppid()
+_PARENT_PID = os.getppid()
 """
 
 _WATCH = '''
@@ -22,11 +21,17 @@ def _start_parent_death_watchdog() -> None:
     def _exit_when_idle() -> None:
         while _in_flight.is_set():
             time.sleep(0.05)
-        os._exit(0)
+        # At EOF the main thread returns, and the exit handlers then have the grace.
+        threading.main_thread().join(0.5)
+        if threading.main_thread().is_alive():
+            os._exit(0)
 
-    hermes_procid.getppid_watch(
-        _exit_when_idle, owner=_OWNER, parent_pid=_PARENT_PID, grace=_ORPHAN_GRACE_S
-    )
+    if _OWNER:
+        watch = hermes_procid.getppid_watch(_exit_when_idle, owner=_OWNER, grace=_ORPHAN_GRACE_S)
+        if watch.active or watch.fired:
+            return
+    # An older gateway passes no marker, and some sandboxes cannot verify one.
+    hermes_procid.getppid_watch(_exit_when_idle, parent_pid=_PARENT_PID, grace=_ORPHAN_GRACE_S)
 '''
 
 _ENV_FLOAT_DOCSTRING = """

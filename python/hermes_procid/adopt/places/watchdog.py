@@ -36,8 +36,9 @@ def main(argv: list[str] | None = None) -> int:
 
     # The mcp client sends KILL 2 s after TERM, so the grace has to be shorter.
     # Ending only the group spares a browser that the server opened on purpose.
+    # When Hermes dies the server reads EOF, and has 2 s to save before TERM.
     supervisor = hermes_procid.supervised(
-        command, parent_pid=options.ppid, grace=1.5, scope="group"
+        command, parent_pid=options.ppid, grace=1.5, scope="group", linger=2
     )
     os.execv(supervisor[0], supervisor)
 """

@@ -77,7 +77,7 @@ def test_exit_of_a_launcher_is_not_the_servers(old, new, tmp_path):
         hermes = Hermes(install, tmp_path)
         argv = ["--fork", install.python, ACTORS / "quick_server.py"]
         hermes.connect("one", command="setsid", args=argv)
-        assert not ends(hermes.ask("one"), within=1.5)
+        assert not ends(hermes.ask("one"), within=3), "the supervisor lingers for up to 2 s"
 
 
 def test_server_that_cannot_start_for_a_while_keeps_its_tools(old, new, tmp_path):

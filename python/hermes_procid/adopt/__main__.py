@@ -30,7 +30,7 @@ def main() -> int:
     root = options.dir or _importable_hermes()
     if root is None:
         return _fail(f"{sys.executable} cannot import Hermes: use Hermes's Python, or name DIR")
-    gc.disable()  # It would keep searching the large syntax trees, which hold no cycles.
+    gc.disable()  # The collector would keep scanning the syntax trees, which hold no cycles.
     try:
         if options.undo:
             _say(f"Restored {len(undo.undo(root))} files in {root}. Restart Hermes.")

@@ -56,7 +56,7 @@ class Condition(Statement):
 class Edit(ABC):
     """One splice in or beside a place."""
 
-    #: Whether code is lost, so that the place must be exactly as we know it.
+    #: Whether the edit removes Hermes's code. If so, the place must have a `known` fingerprint.
     overwrites_code: ClassVar[bool] = False
 
     def new_code(self) -> ast.Module:

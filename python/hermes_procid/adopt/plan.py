@@ -158,6 +158,6 @@ def _held_back(outcome: Outcome, obstacle: Outcome) -> Outcome:
     if outcome.status is Status.CHANGED:
         return Outcome(outcome.place, Status.NOT_RECOGNISED, f"it depends on {obstacle.place}")
     if outcome.status is Status.ADOPTED and not outcome.place.edits:
-        # That it is absent shows nothing now: it may only have been renamed.
+        # A retired definition that is missing from an unadopted file may only have been renamed.
         return Outcome(outcome.place, Status.NOT_RECOGNISED, "it is not in the file")
     return outcome

@@ -54,7 +54,7 @@ class Tree:
             try:
                 nodes = ast.walk(self.source(other).module)
             except UnrecognisedError:
-                continue  # What cannot run uses nothing.
+                continue  # A file that does not parse cannot import the name.
             if any(_takes(node, module, name) for node in nodes):
                 return other
         return None

@@ -27,7 +27,7 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     // `supervised()` names the first copy. The installer puts the second on PATH, where a Python
     // launcher would not do: on Windows it stays between the supervisor and the parent it watches.
-    let scripts = format!("hermes_procid-{}.data/scripts", env!("CARGO_PKG_VERSION"));
+    let scripts = format!("hermes_procid-{}.data/scripts", python_version()?);
     for folder in ["hermes_procid/bin", &scripts] {
         fs::create_dir_all(out.join(folder))?;
         fs::copy(&built, out.join(folder).join(&file))?;
@@ -35,15 +35,42 @@ fn main() -> Result<(), Box<dyn Error>> {
     Ok(())
 }
 
+/// The crate's version as the wheel's folders spell it: `0.2.0-rc.1` is `0.2.0rc1` (PEP 440).
+fn python_version() -> Result<String, Box<dyn Error>> {
+    let version = env!("CARGO_PKG_VERSION");
+    let Some((release, prerelease)) = version.split_once('-') else { return Ok(version.into()) };
+    match prerelease.split_once('.') {
+        Some(("dev", number)) => Ok(format!("{release}.dev{number}")),
+        Some(("alpha", number)) => Ok(format!("{release}a{number}")),
+        Some(("beta", number)) => Ok(format!("{release}b{number}")),
+        Some(("rc", number)) => Ok(format!("{release}rc{number}")),
+        _ => Err(format!("{version}: write a prerelease as dev.N, alpha.N, beta.N or rc.N").into()),
+    }
+}
+
+/// The outer build's compiler flags, with the C runtime linked statically on musl and MSVC.
+///
+/// Otherwise the executable needs `libgcc_s` or `VCRUNTIME140.dll`, which a clean machine lacks.
+/// rustc lets this flag win over the `-crt-static` that maturin passes for the Python module.
+fn rustflags() -> Result<String, Box<dyn Error>> {
+    let outer = env::var("CARGO_ENCODED_RUSTFLAGS")?;
+    let mut flags = Vec::from_iter(outer.split_terminator('\x1f'));
+    if matches!(env::var("CARGO_CFG_TARGET_ENV").as_deref(), Ok("musl" | "msvc")) {
+        flags.push("-Ctarget-feature=+crt-static");
+    }
+    Ok(flags.join("\x1f"))
+}
+
 /// Returns the folder that holds the executable. The outer build has its own target folder locked.
 fn build_executable(target_dir: &Path) -> Result<PathBuf, Box<dyn Error>> {
     let target = env::var("TARGET")?;
     let profile = env::var("PROFILE")?;
     let status = Command::new(env::var("CARGO")?)
-        .args(["build", "--bin", NAME, "--target", &target])
+        .args(["build", "--locked", "--bin", NAME, "--target", &target])
         .args((profile == "release").then_some("--release"))
         .arg("--target-dir")
         .arg(target_dir)
+        .env("CARGO_ENCODED_RUSTFLAGS", rustflags()?)
         .status()?;
     if !status.success() {
         return Err(format!("building the {NAME} executable failed: {status}").into());

@@ -1,4 +1,4 @@
-"""Make a virtual environment that holds one dependency group of pyproject.toml.
+"""Make a virtual environment that holds dependency groups of pyproject.toml.
 
     python scripts/make_venv.py .venv dev
 
@@ -17,7 +17,7 @@ PYPROJECT = Path(__file__).resolve().parent.parent / "pyproject.toml"
 def main() -> None:
     parser = argparse.ArgumentParser(description="Make a venv with the project's pinned tools.")
     parser.add_argument("folder", type=Path)
-    parser.add_argument("group", help="a name under [dependency-groups]")
+    parser.add_argument("groups", nargs="+", help="names under [dependency-groups]")
     args = parser.parse_args()
 
     scripts = Path(sysconfig.get_path("scripts", "venv", {"base": args.folder}))
@@ -25,7 +25,8 @@ def main() -> None:
         venv.main([str(args.folder)])
     install = [scripts / "python", "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
     subprocess.run([*install, "pip>=25.1"], check=True)  # The first with --group.
-    subprocess.run([*install, "--group", f"{PYPROJECT}:{args.group}"], check=True)
+    groups = [f"--group={PYPROJECT}:{group}" for group in args.groups]
+    subprocess.run([*install, *groups], check=True)
 
 
 if __name__ == "__main__":

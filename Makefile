@@ -11,7 +11,7 @@ SOURCES := Cargo.toml Cargo.lock build.rs pyproject.toml README.md \
 	$(shell find src python -name __pycache__ -prune -o -print)
 
 .PHONY: build quick test test-fast lint demo bench soak mutants fuzz \
-	lint-cross lint-scripts test-install test-windows test-vm test-matrix wheels
+	lint-cross lint-scripts lint-toolchain test-install test-windows test-vm test-matrix wheels
 
 build: .venv/wheel.stamp
 
@@ -38,14 +38,22 @@ endef
 .venv/quick.stamp: .venv/tools.stamp $(SOURCES)
 	$(call install_wheel,dist/quick,)
 
+# Each Rust release brings new lints, so lint uses one release where rustup has it, and otherwise
+# the default. A rust-toolchain.toml would make everyone who installs from git download it.
+LINT_RUST := $(shell cat .lint-toolchain)
+LINT_CARGO = $(if $(shell rustup toolchain list 2>/dev/null | grep '^$(LINT_RUST)-'),cargo +$(LINT_RUST),cargo)
+
+lint-toolchain:
+	rustup toolchain install $(LINT_RUST) --profile minimal --component clippy,rustfmt
+
 lint: build
-	cargo fmt --check
-	cargo clippy --locked --all-targets --features python -- -D warnings
+	$(LINT_CARGO) fmt --check
+	$(LINT_CARGO) clippy --locked --all-targets --features python -- -D warnings
 ifeq ($(shell uname),Linux)
 	for crate in benches/floor fuzz; do \
-		cargo fmt --check --manifest-path $$crate/Cargo.toml && \
-		cargo clippy --manifest-path $$crate/Cargo.toml --no-default-features --target-dir target \
-			-- -D warnings || exit; \
+		$(LINT_CARGO) fmt --check --manifest-path $$crate/Cargo.toml && \
+		$(LINT_CARGO) clippy --manifest-path $$crate/Cargo.toml --no-default-features \
+			--target-dir target -- -D warnings || exit; \
 	done
 endif
 	$(BIN)/ruff check
@@ -96,4 +104,5 @@ test-matrix: build
 
 wheels: build
 	scripts/build-wheels.sh
-	$(MAKE) --no-print-directory test-install WHEELS=dist/release
+	$(MAKE) --no-print-directory test-install WHEELS=dist/release \
+		ARGS="-k 'not last_commit and not prerelease'"

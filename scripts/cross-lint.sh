@@ -3,7 +3,7 @@
 # shellcheck source=scripts/rig.sh
 source "$(dirname "$0")/rig.sh"
 
-(($#)) || set -- {aarch64,x86_64}-apple-darwin x86_64-pc-windows-msvc \
+(($#)) || set -- {aarch64,x86_64}-apple-darwin {aarch64,x86_64}-pc-windows-msvc \
     x86_64-unknown-linux-musl aarch64-linux-android
 
 for target; do

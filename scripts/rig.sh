@@ -69,5 +69,6 @@ build_wheel() {
         python3 scripts/make_venv.py "$tools" cross
         touch "$tools/stamp"
     fi
-    PATH=$tools/bin:$PATH with_rust_for "$1" maturin build --release --target "$1" --out "${@:2}"
+    PATH=$tools/bin:$PATH with_rust_for "$1" \
+        maturin build --release --locked --target "$1" --out "${@:2}"
 }

@@ -6,6 +6,7 @@
 source "$(dirname "$0")/rig.sh"
 
 GUEST=$DOWNLOADS/guest
+UNUSED=(.venv/bin/{maturin,ruff} 'site-packages/*mypy*' site-packages/{debugpy,jedi,pip} '*.opt-?.pyc')
 
 # QEMU is unpacked, not installed: apt would remove a newer qemu-utils to make room for it.
 unpack_guest() {
@@ -28,11 +29,12 @@ unpack_guest() {
 # Print the paths of all that the guest needs from this machine, but for shared libraries.
 list_files() {
     dpkg --listfiles bash coreutils dash grep mount procps util-linux | grep '^/.*bin/'
-    printf '%s\n' /etc/{passwd,group} /usr/lib/locale/C.utf8 "$ROOT"/{.venv,dist/*.whl}
+    printf '%s\n' /etc/{passwd,group} /usr/lib/locale/C.utf8 "$ROOT/.venv"
     git ls-files | sed "s|^|$ROOT/|"
     find "$ROOT/tests" -name __pycache__
     .venv/bin/python -c 'import sysconfig; print(sysconfig.get_path("stdlib"))' |
-        xargs -I {} find {} -mindepth 1 -maxdepth 1 ! -name site-packages ! -name test
+        xargs -I {} find {} -mindepth 1 -maxdepth 1 \
+            ! -name site-packages ! -name test ! -name 'config-*'
     find "$(sed -n 's/^home = //p' .venv/pyvenv.cfg)" -maxdepth 1 -name 'python*'
 }
 
@@ -41,7 +43,9 @@ make_root() (
     mkdir -p "$1"/{usr/{bin,sbin,lib,lib64},dev,proc,sys,root,run/{disk,shared},tmp}
     chmod 1777 "$1/tmp"
     ln --symbolic --target-directory "$1" usr/{bin,sbin,lib,lib64}
-    list_files | cut -c 2- | tar --create --directory / --files-from - |
+    # Unpacking is slow under emulation, so the large tools that no test there uses stay behind.
+    list_files | cut -c 2- |
+        tar --create --directory / "${UNUSED[@]/#/--exclude=}" --files-from - |
         tar --extract --keep-directory-symlink --directory "$1"
     list_files | xargs -I {} find {} -type f '(' -executable -o -name '*.so' ')' |
         { xargs --delimiter '\n' ldd 2>/dev/null || true; } |

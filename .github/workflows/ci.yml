@@ -18,15 +18,29 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - run: make lint
+      - run: make lint-toolchain lint
+
+  macos-model:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - name: Let the runner's user make namespaces
+        run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
+      - run: make test-macos-model
 
   wheel:
-    name: wheel (${{ matrix.platform }})
-    runs-on: ${{ matrix.runner }}
+    name: wheel (${{ matrix.system.platform }}, ${{ matrix.abi }})
+    runs-on: ${{ matrix.system.runner }}
     strategy:
       fail-fast: false
       matrix:
-        include:
+        # Free-threaded CPython cannot load an abi3 wheel.
+        abi: [abi3, cp314t]
+        system:
           - platform: manylinux-x86_64
             runner: ubuntu-24.04
             target: x86_64-unknown-linux-gnu
@@ -39,28 +53,38 @@ jobs:
             runner: ubuntu-24.04
             target: x86_64-unknown-linux-musl
             policy: musllinux_1_2
+          - platform: musllinux-aarch64
+            runner: ubuntu-24.04-arm
+            target: aarch64-unknown-linux-musl
+            policy: musllinux_1_2
           - platform: macos-arm64
             runner: macos-15
             target: aarch64-apple-darwin
           - platform: macos-x86_64
-            runner: macos-15
+            runner: macos-15-intel
             target: x86_64-apple-darwin
           - platform: windows-x86_64
             runner: windows-2025
             target: x86_64-pc-windows-msvc
+          - platform: windows-arm64
+            runner: windows-11-arm
+            target: aarch64-pc-windows-msvc
+        exclude:
+          # Python's Alpine images have no free-threaded build to test it on.
+          - { abi: cp314t, system: { policy: musllinux_1_2 } }
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          python-version: "3.11"
+          python-version: ${{ matrix.abi == 'cp314t' && '3.14t' || '3.11' }}
       - uses: PyO3/maturin-action@v1
         with:
-          target: ${{ matrix.target }}
-          manylinux: ${{ matrix.policy }}
-          args: --release --locked --out dist
+          target: ${{ matrix.system.target }}
+          manylinux: ${{ matrix.system.policy }}
+          args: --release --locked --out dist ${{ matrix.abi == 'cp314t' && '-i python3.14t' || '' }}
       - uses: actions/upload-artifact@v4
         with:
-          name: ${{ matrix.platform }}
+          name: ${{ matrix.system.platform }}-${{ matrix.abi }}
           path: dist
 
   # Checks what every wheel holds, and installs from git and from the sdist.
@@ -74,10 +98,12 @@ jobs:
           python-version: "3.11"
       - uses: actions/download-artifact@v4
         with:
+          pattern: "*-{abi3,cp314t}"
           path: dist/release
           merge-multiple: true
-      - run: make test-install WHEELS=dist/release
+      - run: make build
       - run: .venv/bin/maturin sdist --out dist/release
+      - run: make test-install WHEELS=dist/release
       - uses: actions/upload-artifact@v4
         with:
           name: sdist
@@ -91,13 +117,14 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        python: ["3.11", "3.12", "3.13"]
+        python: ["3.11", "3.12", "3.13", "3.14", "3.14t"]
         system:
           - { platform: manylinux-x86_64, runner: ubuntu-24.04 }
           - { platform: manylinux-aarch64, runner: ubuntu-24.04-arm }
           - { platform: macos-arm64, runner: macos-15 }
           - { platform: macos-x86_64, runner: macos-15-intel }
           - { platform: windows-x86_64, runner: windows-2025 }
+          - { platform: windows-arm64, runner: windows-11-arm }
     defaults:
       run:
         shell: bash
@@ -108,16 +135,75 @@ jobs:
           python-version: ${{ matrix.python }}
       - uses: actions/download-artifact@v4
         with:
-          name: ${{ matrix.system.platform }}
+          name: ${{ matrix.system.platform }}-${{ matrix.python == '3.14t' && 'cp314t' || 'abi3' }}
           path: dist
       - name: Let the runner's user make namespaces
         if: runner.os == 'Linux'
         run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: cargo test --locked
       - run: python scripts/make_venv.py .venv test
+      - name: Install the programs that host the library, where they all have wheels
+        if: matrix.python != '3.14t' && matrix.system.platform != 'windows-arm64'
+        run: python scripts/make_venv.py .venv hosts
       - name: Run the suite on the wheel
+        env:
+          # The releases of Hermes that the tests install refuse CPython 3.14.
+          PYTEST_ADDOPTS: ${{ startsWith(matrix.python, '3.14') && '--ignore tests/hermes' || '' }}
         run: |
           # shellcheck source=/dev/null
           source .venv/*/activate
           python -m pip install dist/*.whl
           python -m pytest -n 3
+
+  # A bare Alpine has no libgcc_s, so this also shows that the wheel needs nothing beside it.
+  test-musl:
+    name: test (${{ matrix.system.platform }}, ${{ matrix.python }})
+    needs: wheel
+    runs-on: ${{ matrix.system.runner }}
+    timeout-minutes: 20
+    strategy:
+      fail-fast: false
+      matrix:
+        python: ["3.11", "3.14"]
+        system:
+          - { platform: musllinux-x86_64, runner: ubuntu-24.04 }
+          - { platform: musllinux-aarch64, runner: ubuntu-24.04-arm }
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/download-artifact@v4
+        with:
+          name: ${{ matrix.system.platform }}-abi3
+          path: dist
+      - name: Run the tests that need no private namespace, in Alpine
+        run: |
+          docker run --init --volume "$PWD:/checkout" --workdir /checkout \
+            python:${{ matrix.python }}-alpine sh -ec '
+              python scripts/make_venv.py /venv test
+              . /venv/bin/activate
+              python -m pip install dist/*.whl
+              python -m pytest tests/test_install.py
+              apk add bash coreutils procps util-linux
+              python -m pytest -n 3 -m "not isolated and not slow" --ignore tests/hermes
+            '
+
+  publish:
+    if: github.event_name == 'push' && startsWith(github.ref, 'refs/tags/v')
+    needs: [lint, macos-model, sdist, test, test-musl]
+    runs-on: ubuntu-24.04
+    # Trusted publishing: the index trusts this workflow and environment, so no token is stored.
+    environment: release
+    permissions:
+      contents: read
+      id-token: write
+    steps:
+      - uses: actions/checkout@v4
+      - name: Refuse a tag that is not the version in Cargo.toml
+        run: |
+          version=$(cargo metadata --no-deps --format-version 1 | jq -r '.packages[0].version')
+          echo "The tag is $GITHUB_REF_NAME and the version is $version."
+          test "$GITHUB_REF_NAME" = "v$version"
+      - uses: actions/download-artifact@v4
+        with:
+          path: dist
+          merge-multiple: true
+      - uses: pypa/gh-action-pypi-publish@release/v1

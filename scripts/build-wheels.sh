@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# build-wheels.sh: every wheel and the sdist, into dist/release, on x86_64 Linux.
+# build-wheels.sh: the sdist and the wheels that x86_64 Linux can build, into dist/release.
 # shellcheck source=scripts/rig.sh
 source "$(dirname "$0")/rig.sh"
 
@@ -12,22 +12,31 @@ fetch_gcc() {
 
 # Not zig, which links an unwinder of its own. At exit CPython ends daemon threads through
 # pthread_exit, which unwinds with libgcc_s, and the extension's frames must use the same one.
-# build_manylinux PROCESSOR PLATFORM
+# build_manylinux PROCESSOR PLATFORM [MATURIN_ARGUMENT...]
 build_manylinux() (
     local gcc=$DOWNLOADS/gcc-$1
     provide "$gcc" fetch_gcc "$2"
     export "CARGO_TARGET_${1^^}_UNKNOWN_LINUX_GNU_LINKER=$gcc/bin/$1-conda-linux-gnu-gcc"
-    build_wheel "$1-unknown-linux-gnu" "$out" --compatibility manylinux2014
+    build_wheel "$1-unknown-linux-gnu" "$out" --compatibility manylinux2014 "${@:3}"
 )
+
+# The standard library for musl is compiled here, so it lacks the C start-up files that rustc would
+# link into a static executable. zig has its own.
+build_musllinux() {
+    RUSTFLAGS=-Clink-self-contained=no \
+        build_wheel "$1-unknown-linux-musl" "$out" --zig --compatibility musllinux_1_2
+}
 
 out=dist/release
 rm -rf "$out"
 
 build_manylinux x86_64 linux-64
+build_manylinux x86_64 linux-64 --interpreter python3.14t
 build_manylinux aarch64 linux-aarch64
 build_wheel x86_64-apple-darwin "$out" --zig
 build_wheel aarch64-apple-darwin "$out" --zig
-build_wheel x86_64-unknown-linux-musl "$out" --zig --compatibility musllinux_1_2
+build_musllinux x86_64
+build_musllinux aarch64
 apt_install gcc-mingw-w64-x86-64-win32
 build_wheel x86_64-pc-windows-gnu "$out"
 .venv/bin/maturin sdist --out "$out"

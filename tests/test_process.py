@@ -290,7 +290,7 @@ def test_no_child_is_skipped_while_its_siblings_come_and_go(actor):
     """The kernel's list of children loses its place when an entry that it has given goes away."""
     steady = actor("""
         def child():
-            return os.posix_spawnp("sleep", ["sleep", "100"], {})
+            return os.posix_spawnp("sleep", ["sleep", "86400"], {})
         passing, steady = zip(*[(child(), child()) for _ in range(100)])
         steady
     """)

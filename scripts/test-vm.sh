@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# test-vm.sh [PYTEST_ARGUMENT...]: the suite on kernel 6.1, then real clock steps and a reboot.
+# test-vm.sh [PYTEST_ARGUMENT...]: tests on kernel 6.1, then real clock steps and a reboot.
 #
 # The guest has no network. Its root is in memory, and tests/vm/init.sh says what it runs.
 # shellcheck source=scripts/rig.sh
@@ -7,6 +7,12 @@ source "$(dirname "$0")/rig.sh"
 
 GUEST=$DOWNLOADS/guest
 UNUSED=(.venv/bin/{maturin,ruff} 'site-packages/*mypy*' site-packages/{debugpy,jedi,pip} '*.opt-?.pyc')
+
+# The whole suite is too slow under emulation. These files are the ones that depend on telling
+# processes apart, which this kernel must do without pidfs. The tests that restrict a kernel further
+# are left out, and arguments replace the whole choice.
+(($#)) || set -- -k "not no_pidfd and not no_children_files" \
+    tests/test_{containers,identity,machine_id,process,races,reuse,strangers,supervisor,tree,watch}.py
 
 # QEMU is unpacked, not installed: apt would remove a newer qemu-utils to make room for it.
 unpack_guest() {
@@ -28,8 +34,8 @@ unpack_guest() {
 
 # Print the paths of all that the guest needs from this machine, but for shared libraries.
 list_files() {
-    dpkg --listfiles bash coreutils dash grep mount procps util-linux | grep '^/.*bin/'
-    printf '%s\n' /etc/{passwd,group} /usr/lib/locale/C.utf8 "$ROOT/.venv"
+    dpkg --listfiles bash coreutils dash e2fsprogs grep mount procps util-linux | grep '^/.*bin/'
+    printf '%s\n' /etc/{passwd,group,mke2fs.conf} /usr/lib/locale/C.utf8 "$ROOT/.venv"
     git ls-files | sed "s|^|$ROOT/|"
     find "$ROOT/tests" -name __pycache__
     .venv/bin/python -c 'import sysconfig; print(sysconfig.get_path("stdlib"))' |
@@ -57,9 +63,9 @@ make_root() (
     ln --symbolic "$ROOT" "$1/run/checkout"
     cd "$GUEST"
     cp --recursive --parents --target-directory "$1/usr" \
-        lib/modules/*/kernel/{drivers/{virtio,block/virtio_blk.ko},net/9p} \
+        lib/modules/*/kernel/{drivers/{virtio,block/{loop,virtio_blk}.ko},net/9p} \
         lib/modules/*/kernel/{crypto/crc32c_generic.ko,lib/crc16.ko} \
-        lib/modules/*/kernel/fs/{9p,ext4,fscache,jbd2,mbcache.ko,netfs}
+        lib/modules/*/kernel/fs/{9p,ext4,fscache,jbd2,mbcache.ko,netfs,overlayfs}
 )
 
 provide "$GUEST" unpack_guest
@@ -67,7 +73,8 @@ provide "$GUEST" unpack_guest
 run=$(mktemp --directory)
 trap 'rm -rf "$run"' EXIT
 # Compiling the tests is far quicker here.
-.venv/bin/python -m pytest --collect-only >/dev/null
+.venv/bin/python -m pytest --collect-only --ignore tests/hermes >"$run/collected" ||
+    die "$(tail -n 30 "$run/collected")"
 make_root "$run/root"
 (cd "$run/root" && find . | ./busybox cpio -o -H newc 2>/dev/null) >"$run/initramfs.cpio"
 PATH=$PATH:/usr/sbin mkfs.ext4 -q "$run/disk" 16M >/dev/null

@@ -15,7 +15,7 @@ mount -t devtmpfs devtmpfs /dev
 ln -s /proc/self/fd /dev/fd
 mkdir -m 1777 /dev/shm
 /busybox depmod
-/busybox modprobe -a virtio_pci virtio_blk 9pnet_virtio 9p crc32c_generic ext4
+/busybox modprobe -a virtio_pci virtio_blk 9pnet_virtio 9p crc32c_generic ext4 loop overlay
 mount -t 9p -o trans=virtio shared /run/shared
 mount -t ext4 /dev/vda /run/disk
 /busybox ip link set lo up

@@ -12,6 +12,9 @@ pub mod model;
 mod sys;
 // Public for the fuzz targets.
 pub use sys::parse;
+// Public for the executable.
+#[cfg(unix)]
+pub use sys::posix::entry::program_arguments;
 
 mod process;
 

@@ -29,7 +29,7 @@ def violations(path, code):
     code = re.sub(r'//.*|"(?:[^"\\\n]|\\.)*"', "", code)
     # Enough `super`s lead to the crate's root, as `crate` does.
     depth = len(path.parts) - (path.name == "mod.rs")
-    roots = rf"\b(?:crate|(?:super::){{{depth - 1}}}super)::"
+    roots = rf"(?<![$\w])(?:crate|(?:super::){{{depth - 1}}}super)::"
     # `crate::{a, b}` would hide its layers from this test, so it counts as a layer named "{".
     imported = set(re.findall(roots + r"(\w+|\{)", code.replace("use super::*;", "")))
     named = {word for word in RESERVED if re.search(rf"\b{word}\b", code)}

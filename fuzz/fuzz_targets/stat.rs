@@ -3,8 +3,8 @@
 
 use hermes_procid::parse::stat::{Stat, parse};
 
-libfuzzer_sys::fuzz_target!(|input: (u8, [i32; 3], u32, u64, u64, &[u8])| {
-    let (state, [parent, group, exit_signal], threads, ticks, filler, bytes) = input;
+libfuzzer_sys::fuzz_target!(|input: (u8, [i32; 4], u32, u64, u64, &[u8])| {
+    let (state, [parent, group, session, exit_signal], threads, ticks, filler, bytes) = input;
     let state = b"RSDTtZXxPIW"[usize::from(state) % 11];
     let mut line = [b"1 (", bytes, b") ", &[state]].concat();
     // The numbers of proc(5).
@@ -12,6 +12,7 @@ libfuzzer_sys::fuzz_target!(|input: (u8, [i32; 3], u32, u64, u64, &[u8])| {
         let value: i128 = match field {
             4 => parent.into(),
             5 => group.into(),
+            6 => session.into(),
             20 => threads.into(),
             22 => ticks.into(),
             38 => exit_signal.into(),
@@ -20,7 +21,10 @@ libfuzzer_sys::fuzz_target!(|input: (u8, [i32; 3], u32, u64, u64, &[u8])| {
         line.extend(format!(" {value}").bytes());
     }
     line.push(b'\n');
-    assert_eq!(parse(&line), Some(Stat { state, parent, group, threads, ticks, exit_signal }));
+    let (in_exec, has_our_name) = (false, bytes == b"hermes-procid");
+    let stat =
+        Stat { state, parent, group, session, threads, ticks, in_exec, exit_signal, has_our_name };
+    assert_eq!(parse(&line), Some(stat));
 
     // As a line of their own, the bytes give a result only if they reach field 38.
     let after_name = bytes.rsplit(|byte| *byte == b')').next().unwrap();

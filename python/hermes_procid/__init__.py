@@ -4,27 +4,53 @@ Act on `is_same_process` and prune on `is_gone`. On doubt, both are False.
 """
 
 import os
+from _collections_abc import Callable, Iterable
 from _warnings import warn as _warn
 
 from . import _callbacks, _native
 from ._native import (
+    AlreadyRunningError,
     Process,
     TreeReport,
     UnverifiedProcessError,
     Verdict,
     Watch,
     __version__,
-    is_same_process,
-    stable_start_time,
 )
+from ._process import ABSENT as _ABSENT
+from ._process import plain as _plain
+from ._process import whole as _whole
 
-# `typing` or `warnings` would each cost more to import than all of this package.
+# `typing`, `warnings` or `collections.abc` would each cost more to import than all of this package.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
     from typing import Literal
 
+    from ._records import PidFile, find_tagged, tagged_env
+    from ._running import Popen, contained, run
+
+    _Scope = Literal["tree", "group"]
+else:
+    _Scope = str
+
+    def __getattr__(name: str) -> object:
+        """Import the parts that need `subprocess` or `weakref` on their first use."""
+        if name in ("Popen", "contained", "run"):
+            from . import _running as module
+        elif name in ("PidFile", "find_tagged", "tagged_env"):
+            from . import _records as module
+        else:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return globals().setdefault(name, getattr(module, name))
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
+
 __all__ = [
+    "AlreadyRunningError",
+    "PidFile",
+    "Popen",
     "Process",
     "TreeReport",
     "UnverifiedProcessError",
@@ -32,16 +58,26 @@ __all__ = [
     "Watch",
     "__version__",
     "check",
+    "contained",
+    "find_tagged",
     "getppid_watch",
     "is_gone",
     "is_same_process",
     "process_marker",
+    "run",
     "stable_start_time",
     "supervised",
+    "tagged_env",
 ]
 
 _Pid = int | float | str | bytes
 _Path = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+_Owner = str | bytes | Process | None
+
+
+def stable_start_time(pid: _Pid) -> int:
+    """Return the kernel's own start value for `pid`, which no change of the clock moves."""
+    return _native._stable_start_time(pid if type(pid) is int else _plain(pid))
 
 
 def process_marker(pid: _Pid | None = None, *, witness: _Path | None = None) -> str:
@@ -49,75 +85,108 @@ def process_marker(pid: _Pid | None = None, *, witness: _Path | None = None) -> 
 
     With `witness`, this process holds a lock in that file until it exits or execs.
     """
-    return _native._process_marker(pid, None if witness is None else os.fsdecode(witness))
+    return _native._process_marker(_plain(pid), None if witness is None else os.fsdecode(witness))
 
 
-def check(pid: object, marker: object, *, witness: _Path | None = None) -> Verdict:
+def check(pid: object, marker: object = _ABSENT, *, witness: _Path | None = None) -> Verdict:
     """Say whether the process that `marker` was taken from is alive, gone or unknown.
 
-    No value of `pid` or `marker` makes it raise.
+    A marker holds its PID, so it may be given alone. No value of either makes this raise.
     """
-    return _native._check(pid, marker, None if witness is None else os.fsdecode(witness))
+    path = None if witness is None else os.fsdecode(witness)
+    if marker is _ABSENT:
+        return _native._check_alone(_plain(pid), path)
+    return _native._check(_plain(pid), _plain(marker), path)
 
 
-def is_gone(pid: object, marker: object, *, witness: _Path | None = None) -> bool:
+def is_same_process(pid: object, marker: object = _ABSENT) -> bool:
+    """True only on proof of life: act on this. It is False on doubt too, so never prune on it."""
+    if type(pid) is int and type(marker) is str:
+        return _native._is_same_process(pid, marker)
+    return check(pid, marker).alive
+
+
+def is_gone(pid: object, marker: object = _ABSENT, *, witness: _Path | None = None) -> bool:
     """True only on proof that the process has ended: prune on this. It is False on doubt."""
     return check(pid, marker, witness=witness).gone
 
 
 def getppid_watch(
-    callback: "Callable[[], object] | None" = None,
+    callback: Callable[[], object] | None = None,
     *,
-    owner: str | bytes | None = None,
+    owner: _Owner = None,
     parent_pid: _Pid | None = None,
     grace: float | None = None,
     exit_code: int = 0,
+    tree: bool = False,
 ) -> Watch:
     """End this process, or call `callback` on a thread, when its owner or parent is gone.
 
-    With a callback, the process is ended only if `grace` is given, that many seconds later.
+    With a callback, the process is ended only if `grace` is given, that many seconds later. With
+    `tree`, its descendants are ended before it.
     """
+    options = (*_owner(owner, parent_pid), _plain(grace), _whole(exit_code), bool(tree))
 
-    def start(address: "tuple[_native._Mailbox, int] | None") -> tuple[Watch, str | None]:
-        return _native._watch_owner(address, owner, parent_pid, grace, exit_code)
+    def start(address: tuple[_native._Mailbox, int] | None) -> tuple[Watch, str | None]:
+        return _native._watch_owner(address, *options)
 
-    # A thread of its own, so that the callback never queues behind a slow one.
-    watch, unseen = (
-        start(None) if callback is None else _callbacks.CallbackThread().serve(callback, start)
-    )
+    if callback is None:
+        watch, unseen = start(None)
+    else:
+        # A thread of its own, so that the callback never queues behind a slow one.
+        watch, unseen = _callbacks.CallbackThread().serve(callback, start)
     if unseen:
         _warn(f"getppid_watch is inactive. {unseen}", RuntimeWarning, stacklevel=2)
     return watch
 
 
 def supervised(
-    argv: "Iterable[_Path]",
+    argv: Iterable[_Path],
     *,
-    owner: str | bytes | None = None,
+    owner: _Owner = None,
     parent_pid: _Pid | None = None,
     grace: float = 3.0,
-    scope: "Literal['tree', 'group']" = "tree",
+    scope: _Scope = "tree",
     linger: float = 0,
 ) -> list[str]:
-    """Return an argv, to spawn or to exec, that runs `argv` under the native supervisor.
+    """Return an argv, to spawn or to exec, that runs the server `argv` under the supervisor.
 
     Everything in `scope` is ended when the command exits or the owner is gone. By default the
-    owner is the process that makes this call.
+    owner is the process that makes this call. For anything but a server on pipes, use `run`.
     """
+    command = _words("argv", argv)
+    options = _owner_options(owner, parent_pid) + _time_options(grace, linger)
+    if str.strip(scope) not in ("tree", "group"):
+        raise ValueError(f"the scope must be tree or group, not {scope!r}")
+    return [_executable(), "supervise", *options, "--scope", scope.strip(), "--", *command]
+
+
+def _owner(owner: object, parent_pid: object) -> tuple[object, object]:
+    return owner.marker if isinstance(owner, Process) else _plain(owner), _plain(parent_pid)
+
+
+def _owner_options(owner: object, parent_pid: object) -> list[str]:
+    return _native._owner_options(*_owner(owner, parent_pid))
+
+
+def _time_options(grace: float, linger: float) -> list[str]:
+    return [
+        *("--grace", _native._seconds_word("grace", _plain(grace))),
+        *("--linger", _native._seconds_word("linger", _plain(linger))),
+    ]
+
+
+def _words(name: str, argv: Iterable[_Path]) -> list[str]:
     if isinstance(argv, str | bytes):
-        raise TypeError("argv must be a list of arguments, not one string: no shell is used")
-    command = [os.fsdecode(word) for word in argv]
-    if not command:
-        raise ValueError("argv must name a command")
-    options = _native._supervisor_options(owner, parent_pid, grace, scope, linger)
-    return [_executable(), "supervise", *options, "--", *command]
+        raise TypeError(f"{name} must be a list of arguments, not one string: no shell is used")
+    words = [os.fsdecode(word) for word in argv]
+    if not words:
+        raise ValueError(f"{name} must name a command")
+    if any("\0" in word for word in words):
+        raise ValueError(f"{name} has an embedded null byte")
+    return words
 
 
 def _executable() -> str:
     name = "hermes-procid.exe" if os.name == "nt" else "hermes-procid"
     return os.path.join(os.path.dirname(_native.__file__), "bin", name)
-
-
-# These run Python code, which the native module must not call. A subclass would slow the rest.
-Process.on_exit = _callbacks.on_exit  # type: ignore[method-assign]
-Process.wait_gone_async = _callbacks.wait_gone_async  # type: ignore[method-assign]

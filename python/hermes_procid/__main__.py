@@ -1,6 +1,7 @@
 """`python -m hermes_procid` is the `hermes-procid` executable."""
 
 import os
+import signal
 import sys
 
 from . import _executable, _native
@@ -9,4 +10,7 @@ if __name__ == "__main__":
     if sys.platform == "win32":
         sys.exit(_native._main(sys.argv[1:]))
     else:
+        # Python ignores these two, and the command of `run` would inherit that.
+        for number in (signal.SIGPIPE, signal.SIGXFSZ):
+            signal.signal(number, signal.SIG_DFL)
         os.execv(_executable(), [_executable(), *sys.argv[1:]])

@@ -4,19 +4,47 @@
 Nothing else is: a fork during another thread's import leaves the child a lock that is never freed.
 """
 
+import _thread
 import os
 import sys
-from _thread import RLock
+from _collections_abc import Callable, Coroutine
 
 from ._native import Process, Watch, _Mailbox
 
+Callback = Callable[[], object]
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Coroutine
-    from typing import Any, TypeVar
+    from typing import TypeVar
 
-    Callback = Callable[[], object]
     T = TypeVar("T")
+
+# The flags of a code object that was made by `async def`, without and with `yield`.
+_ASYNC = 0x80 | 0x200
+
+
+def _is_async(callback: object) -> bool:
+    """`inspect.iscoroutinefunction`, without the import, and for callable objects too."""
+    while hasattr(callback, "func") and hasattr(callback, "keywords"):  # A `functools.partial`.
+        callback = callback.func
+    codes = (getattr(each, "__code__", None) for each in (callback, type(callback).__call__))
+    return any(type(code) is type(_is_async.__code__) and code.co_flags & _ASYNC for code in codes)
+
+
+def _start_thread(run: Callable[[], None]) -> None:
+    import threading
+
+    if type(_thread.start_new_thread).__name__ == "builtin_function_or_method":
+        threading.Thread(target=run, name="hermes-procid", daemon=True).start()
+        return
+    # gevent and eventlet have turned threads into greenlets, which run only while the main thread
+    # yields, and would block it while they wait. A new copy of the built-in module is unpatched.
+    spec = _thread.__spec__
+    assert spec and spec.loader
+    unpatched = spec.loader.create_module(spec)
+    assert unpatched
+    spec.loader.exec_module(unpatched)
+    unpatched.start_new_thread(run, ())
 
 
 class CallbackThread:
@@ -27,19 +55,21 @@ class CallbackThread:
         self._pending: dict[int, Callback] = {}
         self._tokens = iter(range(2**64))
         # Reentrant, since a signal handler or a finalizer may start a watch.
-        self._lock = RLock()
+        self._lock = _thread.RLock()
         self._running = False
 
-    def serve(self, callback: "Callback", start: "Callable[[tuple[_Mailbox, int]], T]") -> "T":
-        """Call `start` with the address to which its watch must post one letter when it is over."""
-        import threading
-
+    def serve(self, callback: Callback, start: "Callable[[tuple[_Mailbox, int]], T]") -> "T":
+        """Call `start` with the address to which its watch posts one message when it is over."""
         if not callable(callback):
             raise TypeError(f"the callback must be callable, not {callback!r}")
+        if _is_async(callback):
+            raise TypeError(
+                f"{callback!r} is async, and nothing would await it: see wait_gone_async"
+            )
         with self._lock:
             token = next(self._tokens)
             if not self._running:
-                threading.Thread(target=self._run, name="hermes-procid", daemon=True).start()
+                _start_thread(self._run)
                 self._running = True
             self._pending[token] = callback
         try:
@@ -49,7 +79,7 @@ class CallbackThread:
             raise
 
     def _run(self) -> None:
-        # A callback that forks and returns leaves a copy of this thread, which gets no letters.
+        # A callback that forks and returns leaves a copy of this thread, which gets no messages.
         pid = os.getpid()
         while pid == os.getpid():
             with self._lock:
@@ -78,28 +108,40 @@ if sys.platform != "win32":
     os.register_at_fork(after_in_child=_threads.clear)
 
 
-def on_exit(self: Process, callback: "Callback") -> Watch:
+def on_exit(self: Process, callback: Callback) -> Watch:
     """Call `callback` once it has ended. All such callbacks share one background thread."""
     return _threads.setdefault("on_exit", CallbackThread()).serve(callback, self._watch)
 
 
-def wait_gone_async(self: Process) -> "Coroutine[Any, Any, bool]":
-    """Return True once it has ended. It can be cancelled, and takes no thread for each process."""
-    return _wait_gone(self._copy())
+def wait_gone_async(self: Process) -> Coroutine[object, object, bool]:
+    """Return True once it has ended, under asyncio or trio. It takes no thread for each process."""
+    return _wait_gone(self._share())
 
 
 async def _wait_gone(process: Process) -> bool:
-    import asyncio
+    trio = sys.modules.get("trio")
+    if trio and _is_in_task(trio.lowlevel.current_task):
+        gone, call_soon = trio.Event(), trio.lowlevel.current_trio_token().run_sync_soon
+    else:
+        import asyncio
 
-    loop = asyncio.get_running_loop()
-    gone = asyncio.Event()
+        gone, call_soon = asyncio.Event(), asyncio.get_running_loop().call_soon_threadsafe
 
     def tell() -> None:
         try:
-            loop.call_soon_threadsafe(gone.set)
+            call_soon(gone.set)
         except RuntimeError:
-            return  # The loop has been closed.
+            return  # The event loop has been closed.
 
     # On another thread than users' callbacks, which may be slow.
-    with process, _threads.setdefault("asyncio", CallbackThread()).serve(tell, process._watch):
-        return await gone.wait()
+    with process, _threads.setdefault("async", CallbackThread()).serve(tell, process._watch):
+        await gone.wait()
+    return True
+
+
+def _is_in_task(current_task: Callable[[], object]) -> bool:
+    try:
+        current_task()
+    except RuntimeError:
+        return False
+    return True

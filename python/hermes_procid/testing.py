@@ -11,10 +11,10 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Literal
 
-from . import Process, _native
+from . import Process, _native, find_tagged, tagged_env
+from ._process import plain
 
 __all__ = ["assert_no_leaked_processes", "sleeping_process", "stale_marker", "zombie_process"]
 
@@ -50,32 +50,33 @@ def stale_marker(
     pid: int, reason: Literal["reused", "rebooted", "other_namespace", "other_system"]
 ) -> str:
     """Return a marker for the live ``pid`` to which ``check`` answers with ``reason``."""
-    return _native._forge_marker(pid, reason)
+    return _native._forge_marker(plain(pid), reason)
 
 
 @contextlib.contextmanager
 def assert_no_leaked_processes(within: float = 2.0) -> Iterator[None]:
     """Kill the descendants that the block leaves running, and raise ``AssertionError`` for them.
 
-    They have ``within`` seconds to end by themselves. On Linux, orphans count too: they are known
-    by a variable that is added to ``os.environ`` for the length of the block.
+    They have ``within`` seconds to end by themselves. Orphans count too: they are known by a tag
+    that is added to ``os.environ`` for the length of the block.
     """
     before = _descendants()
-    tag = f"HERMES_PROCID_TEST_{os.urandom(8).hex()}"
-    os.environ[tag] = "1"
+    tag = f"leak check {os.urandom(8).hex()}"
+    [(variable, owner)] = tagged_env(tag, {}).items()
+    os.environ[variable] = owner
     try:
         yield
     finally:
-        os.environ.pop(tag, None)
+        os.environ.pop(variable, None)
         deadline = time.monotonic() + within
         leaked = []
-        for process in sorted((_descendants() | _tagged(tag)) - before, key=lambda p: p.pid):
+        for process in sorted({*_descendants(), *find_tagged(tag)} - before, key=lambda p: p.pid):
             with process:
                 if not process.wait_gone(deadline - time.monotonic()):
                     leaked.append((process.pid, process.marker, _command(process)))
         # Only now, since ending one tree would hide its members from the report.
-        for pid, marker, _ in leaked:
-            with contextlib.suppress(ProcessLookupError), Process.from_marker(pid, marker) as tree:
+        for _, marker, _ in leaked:
+            with contextlib.suppress(ProcessLookupError), Process.from_marker(marker) as tree:
                 tree.terminate_tree(grace=0)
     if leaked:
         lines = [f"  {pid}: {command}" for pid, _, command in leaked]
@@ -83,19 +84,8 @@ def assert_no_leaked_processes(within: float = 2.0) -> Iterator[None]:
 
 
 def _descendants() -> set[Process]:
-    with Process(os.getpid()) as this:
+    with Process() as this:
         return set(this.children(recursive=True))
-
-
-def _tagged(tag: str) -> set[Process]:
-    found = set()
-    for pid in filter(str.isdigit, os.listdir("/proc") if sys.platform == "linux" else ()):
-        with contextlib.suppress(OSError):
-            # Pinned before it is read, so that a reused PID cannot be taken for ours.
-            process = Process(int(pid))
-            if tag.encode() in Path("/proc", pid, "environ").read_bytes():
-                found.add(process)
-    return found
 
 
 def _command(process: Process) -> str:

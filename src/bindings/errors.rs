@@ -8,8 +8,10 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyDict, PyType};
 
 use super::identity::Verdict;
+use crate::model::pid::Pid;
 use crate::model::verdict;
 use crate::process::error::Error;
+use crate::process::pid_file::PidFileError;
 
 pyo3::create_exception!(
     hermes_procid,
@@ -18,9 +20,17 @@ pyo3::create_exception!(
     "The process may or may not be the one that was meant. `verdict` says why."
 );
 
+pyo3::create_exception!(
+    hermes_procid,
+    AlreadyRunningError,
+    PyOSError,
+    "Another process holds the PID file. `pid` is its PID, or None if that is not known here."
+);
+
 /// The same in every C library that Python is built on.
 const ESRCH: i32 = 3;
 const EACCES: i32 = 13;
+const EEXIST: i32 = 17;
 
 /// `OSError` picks its subclass by the number.
 pub fn os_error(source: &io::Error, message: String) -> PyErr {
@@ -46,19 +56,37 @@ fn unverified(
     Ok(PyErr::from_value(error))
 }
 
-/// An impossible PID is a `ValueError` everywhere else, and for a `Process` it is short of `match`.
-pub fn invalid_pid(py: Python<'_>, message: String) -> PyErr {
+/// For an impossible PID. That is a `ValueError` in every other call, and for a `Process` it is also
+/// a verdict short of `match`.
+pub fn invalid_pid_error(py: Python<'_>) -> PyResult<&Bound<'_, PyType>> {
     static BOTH: PyOnceLock<Py<PyType>> = PyOnceLock::new();
     let make = || {
         let bases = (py.get_type::<UnverifiedProcessError>(), py.get_type::<PyValueError>());
         let members = PyDict::new(py);
-        members.set_item("__module__", "hermes_procid")?;
+        members.set_item("__module__", "hermes_procid._native")?;
         PyResult::Ok(py.get_type::<PyType>().call1(("InvalidPidError", bases, members))?.extract()?)
     };
-    let kind = BOTH.get_or_try_init(py, make);
+    Ok(BOTH.get_or_try_init(py, make)?.bind(py))
+}
+
+pub fn invalid_pid(py: Python<'_>, message: String) -> PyErr {
     let error =
-        kind.and_then(|kind| unverified(kind.bind(py), message, verdict::Verdict::INVALID_PID));
+        invalid_pid_error(py).and_then(|it| unverified(it, message, verdict::Verdict::INVALID_PID));
     error.unwrap_or_else(|failure| failure)
+}
+
+impl From<PidFileError> for PyErr {
+    fn from(error: PidFileError) -> Self {
+        let message = error.to_string();
+        match error {
+            PidFileError::Process(error) => error.into(),
+            PidFileError::File { source, .. } => os_error(&source, message),
+            PidFileError::Taken { pid, .. } => Python::attach(|py| {
+                let error = AlreadyRunningError::new_err((EEXIST, message));
+                error.value(py).setattr("pid", pid.map(Pid::get)).err().unwrap_or(error)
+            }),
+        }
+    }
 }
 
 impl From<Error> for PyErr {

@@ -1,5 +1,6 @@
 //! Start times, markers and verdicts.
 
+use std::io;
 use std::path::PathBuf;
 
 use pyo3::exceptions::{PyTypeError, PyValueError};
@@ -7,12 +8,14 @@ use pyo3::prelude::*;
 
 use super::convert::{self, Any, value};
 use crate::model::pid::Pid;
-use crate::model::verdict::{self, State};
+use crate::model::verdict::{self, Reason, State};
 use crate::process::identity;
 
 /// Alive, gone or unknown, and the reason.
 #[pyclass(frozen, module = "hermes_procid")]
 pub struct Verdict(pub verdict::Verdict);
+
+type VerdictParts = (Option<i32>, String, Option<String>);
 
 #[pymethods]
 impl Verdict {
@@ -32,12 +35,41 @@ impl Verdict {
     }
 
     #[getter]
+    fn state(&self) -> &'static str {
+        self.0.state().name()
+    }
+
+    #[getter]
     fn reason(&self) -> &'static str {
         self.0.reason.name()
     }
 
     fn __bool__(&self) -> PyResult<bool> {
         Err(PyTypeError::new_err("a Verdict has three states: test .alive, .gone or .unknown"))
+    }
+
+    fn __eq__(&self, other: &Self) -> bool {
+        (self.0.pid, self.0.reason) == (other.0.pid, other.0.reason)
+    }
+
+    fn __hash__(&self) -> isize {
+        (self.0.pid.map_or(0, Pid::get) as isize) << 4 | self.0.reason as isize
+    }
+
+    fn __reduce__<'py>(this: &Bound<'py, Self>) -> PyResult<(Any<'py>, VerdictParts)> {
+        let verdict::Verdict { pid, reason, cause } = &this.get().0;
+        let parts =
+            (pid.map(Pid::get), reason.name().into(), cause.as_ref().map(ToString::to_string));
+        Ok((this.get_type().getattr("_restore")?, parts))
+    }
+
+    /// For pickle, so its name and arguments are a stored format.
+    #[staticmethod]
+    fn _restore(pid: Option<i32>, reason: &str, cause: Option<String>) -> PyResult<Self> {
+        let unknown = || PyValueError::new_err(format!("{reason:?} is no reason for a verdict"));
+        let (reason, cause) =
+            (Reason::named(reason).ok_or_else(unknown)?, cause.map(io::Error::other));
+        Ok(Self(verdict::Verdict { pid: pid.and_then(Pid::new), reason, cause }))
     }
 
     fn __str__(&self) -> String {
@@ -49,9 +81,8 @@ impl Verdict {
     }
 }
 
-/// The kernel's own start value for `pid`, which no change of the clock moves.
 #[pyfunction]
-pub fn stable_start_time(pid: &Any<'_>) -> PyResult<u64> {
+pub fn _stable_start_time(pid: &Any<'_>) -> PyResult<u64> {
     let (py, pid) = (pid.py(), convert::pid(pid)?);
     Ok(py.detach(|| identity::stable_start_time(pid))?)
 }
@@ -81,8 +112,14 @@ pub fn _check(pid: &Any<'_>, marker: &Any<'_>, witness: Option<PathBuf>) -> Verd
     Verdict(py.detach(|| identity::check(&pid, &marker, witness.as_deref())))
 }
 
-/// True only on proof of life: act on this. It is False on doubt too, so do not prune on False.
 #[pyfunction]
-pub fn is_same_process(pid: &Any<'_>, marker: &Any<'_>) -> bool {
+pub fn _check_alone(marker: &Any<'_>, witness: Option<PathBuf>) -> Verdict {
+    let (py, marker) = (marker.py(), value(marker));
+    Verdict(py.detach(|| identity::check_alone(&marker, witness.as_deref())))
+}
+
+/// `_check(...).alive`, without making a `Verdict` object.
+#[pyfunction]
+pub fn _is_same_process(pid: &Any<'_>, marker: &Any<'_>) -> bool {
     _check(pid, marker, None).alive()
 }

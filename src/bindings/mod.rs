@@ -1,15 +1,19 @@
 //! The Python module. It translates values and errors, and lets go of the GIL while it blocks.
 //!
-//! Nothing here calls code written in Python. Before 3.14 the interpreter's exit ends a daemon
-//! thread that wants the GIL by unwinding its stack, which aborts if a Rust frame is on it. So
-//! paths, warnings and threads are left to python/hermes_procid/__init__.py.
+//! Before CPython 3.14, the interpreter's exit ends a daemon thread that wants the GIL by unwinding
+//! its stack, which aborts the process if a Rust frame is on it. Any Python code may let go of the
+//! GIL, so this module avoids calling it: paths, warnings, threads and the caller's own types are
+//! left to the Python package. Two kinds can still run under it: signal handlers, on the main thread
+//! only, and on CPython 3.11 a finalizer that the garbage collector starts as an object is made.
 
 mod convert;
 mod errors;
 mod forge;
 mod identity;
+mod options;
 mod process;
-mod supervised;
+mod records;
+mod report;
 mod watch;
 
 #[pyo3::pymodule]
@@ -17,23 +21,31 @@ mod _native {
     use pyo3::prelude::*;
 
     #[pymodule_export]
-    use crate::bindings::errors::UnverifiedProcessError;
+    use crate::bindings::errors::{AlreadyRunningError, UnverifiedProcessError};
     #[pymodule_export]
     use crate::bindings::forge::{_forge_marker, _marker_parts};
     #[pymodule_export]
     use crate::bindings::identity::{
-        _check, _process_marker, Verdict, is_same_process, stable_start_time,
+        _check, _check_alone, _is_same_process, _process_marker, _stable_start_time, Verdict,
     };
     #[pymodule_export]
-    use crate::bindings::process::{Process, TreeReport};
+    use crate::bindings::options::{_owner_options, _seconds_word, _signal_word};
     #[pymodule_export]
-    use crate::bindings::supervised::_supervisor_options;
+    use crate::bindings::process::Process;
+    #[pymodule_export]
+    use crate::bindings::records::{_find_tagged, _pid_file_holder, _tag_variable, Held};
+    #[pymodule_export]
+    use crate::bindings::report::TreeReport;
     #[pymodule_export]
     use crate::bindings::watch::{_watch_owner, Mailbox, Watch};
+    use crate::bindings::{convert, errors};
 
     #[pymodule_export]
     #[expect(non_upper_case_globals)]
     const __version__: &str = env!("CARGO_PKG_VERSION");
+
+    #[pymodule_export]
+    const _END_REQUEST: i32 = crate::sys::END_REQUEST;
 
     /// Runs the command line in this process, on the system that has no exec.
     #[cfg(windows)]
@@ -42,10 +54,13 @@ mod _native {
         py.detach(|| crate::cli::run(arguments))
     }
 
-    /// The hooks that notice a fork must be there before any thread is inside this module.
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        // The hooks that notice a fork must be there before any thread is inside this module.
         crate::sys::fork_count();
+        convert::set_handler(module.py())?;
+        // Pickle finds a class by its name in its module.
+        module.add("InvalidPidError", errors::invalid_pid_error(module.py())?)?;
         module.delattr("__all__")
     }
 }

@@ -1,4 +1,4 @@
-//! `Process` and `TreeReport`.
+//! `Process`. Its methods that take the caller's values are completed in _process.py.
 
 use std::ffi::OsString;
 use std::io;
@@ -8,23 +8,26 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
-use super::convert::{self, Any};
+use super::convert::{self, Any, value};
 use super::errors::invalid_pid;
+use super::report::TreeReport;
 use super::watch::{self, Address, Watch};
+use crate::model::marker::Marker;
 use crate::model::pid::Pid;
 use crate::process;
 use crate::process::error::Error;
-use crate::process::identity::Detail;
+use crate::process::identity::{self, Detail};
 use crate::process::owner::{Lookup, Subject};
-use crate::process::tree::{self, Report, Target};
+use crate::process::tree::{self, Target};
 use crate::sys::lock;
+use crate::watch::Action;
 
 /// Whoever has `pid` now. The object never means another process, even after its PID is reused.
 #[pyclass(frozen, weakref, module = "hermes_procid")]
 pub struct Process {
-    /// Never pinned: the identity outlasts `close`.
+    /// Holds no descriptor, so it outlasts `close`.
     identity: process::Process,
-    /// Locked only with the GIL held, so never across a fork.
+    /// `None` once it is closed. Locked only by a thread that is attached, so never across a fork.
     open: Mutex<Option<Arc<process::Process>>>,
 }
 
@@ -35,7 +38,11 @@ impl From<process::Process> for Process {
 }
 
 fn valid_pid(pid: &Any<'_>) -> PyResult<Pid> {
-    convert::pid(pid).map_err(|error| invalid_pid(pid.py(), error.value(pid.py()).to_string()))
+    value(pid).pid().ok_or_else(|| invalid_pid(pid.py(), convert::no_such_pid(pid)))
+}
+
+fn parse(marker: &str) -> PyResult<Marker> {
+    marker.parse().map_err(|error| PyValueError::new_err(format!("{marker:?} is {error}")))
 }
 
 impl Process {
@@ -45,13 +52,15 @@ impl Process {
         lock(&self.open).clone().ok_or_else(closed)
     }
 
-    /// Pins it if this is its first use. A failure to do so is doubt.
+    /// Opens its descriptor on first use, and again if other code has closed it.
     fn pinned(&self, py: Python<'_>) -> PyResult<Arc<process::Process>> {
         let process = self.get()?;
-        if !process.is_pinned() {
-            self.or_doubt(py.detach(|| process.handle().map(drop)))?;
+        if process.handle().is_some() {
+            return Ok(process);
         }
-        Ok(process)
+        let pinned = Arc::new(self.or_doubt(py.detach(|| process.pinned()))?);
+        lock(&self.open).iter_mut().for_each(|open| *open = pinned.clone());
+        Ok(pinned)
     }
 
     fn or_doubt<T>(&self, result: io::Result<T>) -> PyResult<T> {
@@ -65,17 +74,38 @@ impl Process {
 
 #[pymethods]
 impl Process {
-    #[new]
-    fn new(pid: &Any<'_>) -> PyResult<Self> {
+    #[staticmethod]
+    fn _open(pid: &Any<'_>) -> PyResult<Self> {
         let (py, pid) = (pid.py(), valid_pid(pid)?);
         Ok(py.detach(|| process::Process::open(pid, Detail::Full))?.into())
     }
 
-    /// The process that `marker` was taken from, only if `check` gives the reason `match`.
     #[staticmethod]
-    fn from_marker(pid: &Any<'_>, marker: &Any<'_>) -> PyResult<Self> {
-        let (py, pid, record) = (pid.py(), valid_pid(pid)?, convert::value(marker).record());
+    fn _from_record(pid: &Any<'_>, marker: &Any<'_>) -> PyResult<Self> {
+        let (py, pid, record) = (pid.py(), valid_pid(pid)?, value(marker).record());
         Ok(py.detach(|| process::Process::from_record(pid, record, Detail::Full))?.into())
+    }
+
+    #[staticmethod]
+    fn _from_marker_alone(marker: &Any<'_>) -> PyResult<Self> {
+        let pid = identity::pid_in(&value(marker)).map_err(Error::from)?;
+        Self::_from_record(pid.get().into_pyobject(marker.py())?.as_any(), marker)
+    }
+
+    /// For a marker that our own supervisor has reported. It is verified on first use.
+    #[staticmethod]
+    fn _reported(marker: &str) -> PyResult<Self> {
+        Ok(process::Process::new(parse(marker)?, None).into())
+    }
+
+    /// For pickle, so its name and argument are a stored format.
+    #[staticmethod]
+    fn _restore(marker: &str) -> PyResult<Self> {
+        Ok(process::Process::received(parse(marker)?).into())
+    }
+
+    fn __reduce__<'py>(this: &Bound<'py, Self>) -> PyResult<(Any<'py>, (String,))> {
+        Ok((this.get_type().getattr("_restore")?, (this.get().marker(),)))
     }
 
     #[getter]
@@ -90,29 +120,26 @@ impl Process {
 
     /// False once it has ended, also as a zombie. Doubt raises `UnverifiedProcessError`.
     fn is_alive(&self, py: Python<'_>) -> PyResult<bool> {
-        Ok(!self.or_doubt(self.pinned(py)?.has_ended())?)
+        let quick = lock(&self.open).as_ref().and_then(|it| Some(it.handle()?.has_ended()));
+        Ok(!self.or_doubt(quick.map_or_else(|| self.pinned(py).map(|it| it.has_ended()), Ok)?)?)
     }
 
-    /// Wait at most `timeout` seconds, and return whether it has ended. It is not reaped.
-    #[pyo3(signature = (timeout=None))]
-    fn wait_gone(&self, py: Python<'_>, timeout: Option<f64>) -> PyResult<bool> {
+    fn _wait_gone(&self, py: Python<'_>, timeout: Option<&Any<'_>>) -> PyResult<bool> {
         let (process, deadline) = (self.pinned(py)?, convert::deadline(timeout)?);
-        self.or_doubt(convert::interruptible(py, |interrupt| {
-            process.wait_gone(deadline, interrupt)
-        })?)
+        self.or_doubt(convert::interruptible(py, |check| process.wait_gone(deadline, check))?)
     }
 
     fn _watch(&self, py: Python<'_>, address: Address) -> PyResult<Watch> {
-        watch::start(py, Lookup::Found(Subject::Pinned(self.pinned(py)?)), Some(address), None)
+        let action = Action { notify: Some(watch::mailbox_at(address)), exit: None };
+        watch::start(py, Lookup::Found(Subject::Pinned(self.pinned(py)?)), action)
     }
 
     /// It shares the descriptor, and stays open if this one is closed.
-    fn _copy(&self) -> PyResult<Self> {
+    fn _share(&self) -> PyResult<Self> {
         Ok(Self { identity: self.identity.unpinned(), open: Mutex::new(Some(self.get()?)) })
     }
 
-    /// Send `sig` to this process and never to another. False if it had ended.
-    fn send_signal(&self, py: Python<'_>, sig: i32) -> PyResult<bool> {
+    fn _send_signal(&self, py: Python<'_>, sig: i32) -> PyResult<bool> {
         let process = self.pinned(py)?;
         let sent = py.detach(|| process.signal(sig));
         py.check_signals()?;
@@ -124,19 +151,22 @@ impl Process {
         }
     }
 
-    /// End it and all its descendants: TERM, up to `grace` seconds, and then KILL.
-    #[pyo3(signature = (grace=3.0))]
-    fn terminate_tree(&self, py: Python<'_>, grace: f64) -> PyResult<TreeReport> {
-        let (process, grace) = (self.get()?, convert::seconds("grace", grace)?);
-        let report = convert::interruptible(py, |interrupt| {
-            tree::terminate(&Target::tree(&process), grace, interrupt)
+    fn _terminate_tree(
+        &self,
+        grace: &Any<'_>,
+        stop_signal: Option<&Any<'_>>,
+        spare: Vec<Py<Self>>,
+    ) -> PyResult<TreeReport> {
+        let (py, process, grace) = (grace.py(), self.get()?, convert::seconds("grace", grace)?);
+        let stop_signal = stop_signal.map(|it| convert::signal("stop_signal", it)).transpose()?;
+        let spared = Vec::from_iter(spare.iter().map(|spared| spared.get().identity.unpinned()));
+        let report = convert::interruptible(py, |check| {
+            tree::terminate(Target::tree(&process, &spared), grace, stop_signal, check)
         })?;
         self.or_raise(report).map(TreeReport)
     }
 
-    /// Its live children or, with `recursive`, all its live descendants, parents first.
-    #[pyo3(signature = (recursive=false))]
-    fn children(&self, py: Python<'_>, recursive: bool) -> PyResult<Vec<Self>> {
+    fn _children(&self, py: Python<'_>, recursive: bool) -> PyResult<Vec<Self>> {
         let process = self.get()?;
         let found = self.or_raise(py.detach(|| process.descendants(recursive)))?;
         Ok(found.into_iter().map(Self::from).collect())
@@ -151,7 +181,8 @@ impl Process {
     /// Its arguments, as `os.fsdecode` gives them.
     fn cmdline(&self, py: Python<'_>) -> PyResult<Vec<OsString>> {
         let process = self.get()?;
-        Ok(py.detach(|| process.cmdline())?)
+        let arguments = self.or_raise(py.detach(|| process.cmdline()))?;
+        Ok(arguments.ok_or_else(|| Error::exited(process.pid()))?)
     }
 
     /// Free the descriptor. Methods then raise `ValueError`; watches go on.
@@ -179,39 +210,5 @@ impl Process {
 
     fn __repr__(&self) -> String {
         format!("<Process {}{}>", self.pid(), if self.get().is_ok() { "" } else { " closed" })
-    }
-}
-
-/// What `terminate_tree` did: three disjoint lists of PIDs.
-#[pyclass(frozen, module = "hermes_procid")]
-pub struct TreeReport(Report);
-
-fn numbers(pids: &[Pid]) -> Vec<i32> {
-    pids.iter().map(|pid| pid.get()).collect()
-}
-
-#[pymethods]
-impl TreeReport {
-    /// Those that ended within the grace.
-    #[getter]
-    fn terminated(&self) -> Vec<i32> {
-        numbers(&self.0.terminated)
-    }
-
-    /// Those that ended after KILL.
-    #[getter]
-    fn killed(&self) -> Vec<i32> {
-        numbers(&self.0.killed)
-    }
-
-    /// Those that could not be ended.
-    #[getter]
-    fn survivors(&self) -> Vec<i32> {
-        numbers(&self.0.survivors)
-    }
-
-    fn __repr__(&self) -> String {
-        let (terminated, killed, survivors) = (self.terminated(), self.killed(), self.survivors());
-        format!("TreeReport(terminated={terminated:?}, killed={killed:?}, survivors={survivors:?})")
     }
 }

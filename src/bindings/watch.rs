@@ -1,13 +1,13 @@
 //! Watches, and the mailboxes from which Python threads take their callbacks.
 
 use std::sync::Arc;
-use std::time::Duration;
 
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
-use super::convert::{self, Any};
-use crate::process::owner::Lookup;
+use super::convert::{self, Any, value};
+use crate::process::owner::{Lookup, OwnerSpec};
 use crate::watch::{self, Action};
 
 /// Follows a process until it is gone or `cancel` is called, whether or not this object is kept.
@@ -27,9 +27,7 @@ impl Watch {
         self.0.has_fired()
     }
 
-    /// Wait while it is active, for at most `timeout` seconds, and return `fired`.
-    #[pyo3(signature = (timeout=None))]
-    fn wait(&self, py: Python<'_>, timeout: Option<f64>) -> PyResult<bool> {
+    fn _wait(&self, py: Python<'_>, timeout: Option<&Any<'_>>) -> PyResult<bool> {
         let deadline = convert::deadline(timeout)?;
         Ok(convert::interruptible(py, |interrupt| self.0.wait(deadline, interrupt))??)
     }
@@ -64,7 +62,7 @@ impl Mailbox {
         Self(Arc::default())
     }
 
-    /// For a watch that could not be started.
+    /// Posts the message of a watch that could not be started, so that its reader stops waiting.
     fn withdraw(&self, token: u64) {
         self.0.post(token, false);
     }
@@ -74,33 +72,32 @@ impl Mailbox {
     }
 }
 
-/// Where a watch posts its one letter.
+/// The mailbox to which a watch posts its one message, and the token that identifies it there.
 pub type Address = (Py<Mailbox>, u64);
 
-pub fn start(
-    py: Python<'_>,
-    lookup: Lookup,
-    address: Option<Address>,
-    exit: Option<(Duration, i32)>,
-) -> PyResult<Watch> {
-    let notify = address.map(|(mailbox, token)| (mailbox.get().0.clone(), token));
-    Ok(Watch(py.detach(|| watch::Watch::start(lookup, Action { notify, exit }))?))
+pub fn mailbox_at((mailbox, token): Address) -> (Arc<watch::Mailbox>, u64) {
+    (mailbox.get().0.clone(), token)
+}
+
+pub fn start(py: Python<'_>, lookup: Lookup, action: Action) -> PyResult<Watch> {
+    Ok(Watch(py.detach(|| watch::Watch::start(lookup, action))?))
 }
 
 /// Returns the watch and, if it is inactive, why.
 #[pyfunction]
 pub fn _watch_owner(
-    py: Python<'_>,
     address: Option<Address>,
-    owner: Option<&Any<'_>>,
-    parent_pid: Option<&Any<'_>>,
-    grace: Option<f64>,
+    owner: &Any<'_>,
+    parent_pid: &Any<'_>,
+    grace: Option<&Any<'_>>,
     exit_code: i32,
+    tree: bool,
 ) -> PyResult<(Watch, Option<String>)> {
-    let owner_spec = convert::owner_spec(owner, parent_pid)?;
+    let py = owner.py();
+    let owner = OwnerSpec::new(&value(owner), &value(parent_pid)).map_err(PyValueError::new_err)?;
     let grace = grace.map(|grace| convert::seconds("grace", grace)).transpose()?;
-    let grace = grace.or(address.is_none().then_some(Duration::ZERO));
-    let lookup = py.detach(|| owner_spec.look_up());
+    let action = Action::for_owner(address.map(mailbox_at), grace, exit_code, tree);
+    let lookup = py.detach(|| owner.look_up());
     let unseen = if let Lookup::Unseen(why) = &lookup { Some(why.clone()) } else { None };
-    Ok((start(py, lookup, address, grace.map(|grace| (grace, exit_code)))?, unseen))
+    Ok((start(py, lookup, action)?, unseen))
 }

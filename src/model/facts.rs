@@ -63,14 +63,24 @@ impl<T> Sighting<T> {
     }
 }
 
-/// A live process's entry in the process table.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The name of our executable, by which a supervisor is known in a tree.
+pub const EXECUTABLE: &str = "hermes-procid";
+
+/// A live process's entry in the process table. A part is `None` where the system does not show it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Status {
     /// In the unit of [`Identity::start`].
     pub start: Option<u64>,
     /// The parent's PID as the kernel has recorded it. On Windows it may be dead or reused.
     pub parent: Option<Pid>,
     pub group: Option<Pid>,
+    pub session: Option<Pid>,
+    /// It is stopped by a signal, and so handles no other until it is continued.
+    pub stopped: bool,
+    /// Its main thread is running or waiting for a processor, as far as the system tells.
+    pub busy: bool,
+    /// Its name is [`EXECUTABLE`].
+    pub has_our_name: bool,
 }
 
 /// This process's parent.
@@ -86,7 +96,7 @@ pub enum Parent {
 /// How far a process that was told to stop has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Activity {
-    /// Stopped. Also the answer of systems where stopping is complete when the call returns.
+    /// Stopped or ended. Also the answer of systems where a stop is complete when the call returns.
     Stopped,
     /// In a wait that no stop signal ends, such as `vfork`.
     Blocked,

@@ -1,6 +1,6 @@
-//! Who belongs to a tree, and how each member is reported.
+//! Who belongs to a tree, who is forking fast, and how each member is reported.
 
-use crate::model::facts::{Identity, Os, TICK};
+use crate::model::facts::{Identity, Os, Status, TICK};
 use crate::model::marker::Marker;
 use crate::model::pid::Pid;
 
@@ -27,31 +27,55 @@ pub fn birth_order(marker: &Marker) -> (Option<u64>, Pid) {
     (marker.identity.start, marker.pid)
 }
 
-/// Which of the processes that a walk meets are ended. The others are only walked through.
-#[derive(Clone, Copy, Debug)]
-pub struct Selection {
-    pub caller: Pid,
-    /// Only members of this process group.
-    pub group: Option<Pid>,
+/// Whether a process that started at `start` is less than a second old. Both are in nanoseconds.
+pub fn is_young(start: Option<u64>, now: u64) -> bool {
+    start.is_some_and(|start| now.saturating_sub(start) < 1_000_000_000)
 }
 
-impl Selection {
-    pub fn takes(self, pid: Pid, group: Option<Pid>) -> bool {
-        pid != self.caller && self.group.is_none_or(|wanted| group == Some(wanted))
+/// A process with this many young children is forking fast, and may be stopped while its tree is
+/// listed. A shell that polls with `sleep` has one.
+pub const FAST_FORKER: usize = 3;
+
+/// Which descendants are to be ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fence {
+    Everything,
+    Group(Option<Pid>),
+    /// `None` is a session whose leader is outside our PID namespace.
+    Session(Option<Pid>),
+}
+
+impl Fence {
+    /// A process whose `status` is hidden is inside only `Everything`.
+    pub fn contains(self, status: Option<Status>) -> bool {
+        match self {
+            Self::Everything => true,
+            Self::Group(group) => status.is_some_and(|status| status.group == group),
+            Self::Session(session) => status.is_some_and(|status| status.session == session),
+        }
     }
 }
 
-/// The last thing that was meant for a member, whether or not it could be delivered.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Sent {
-    /// It appeared during the grace.
-    Nothing,
-    Term,
-    Kill,
+/// Whether a member's process group may lose its last tie to its session when the tree ends. The
+/// kernel sends HUP to such a group if one of its members is stopped at that moment.
+pub fn may_be_hung_up(member: Status, callers_group: Option<Pid>) -> bool {
+    member.group != member.session && member.group != callers_group
+}
+
+/// How far the ending of one member has come, whether or not its signals could be delivered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Stage {
+    /// It appeared during a grace, so it may be helping its parent to clean up.
+    Late,
+    /// It was there when the ending began, and has not been told yet.
+    Listed,
+    /// It has been asked to end, by us or by its supervisor.
+    Told,
+    Killed,
 }
 
 /// Three disjoint lists.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Report {
     pub terminated: Vec<Pid>,
     pub killed: Vec<Pid>,
@@ -59,12 +83,12 @@ pub struct Report {
 }
 
 impl Report {
-    pub fn add(&mut self, pid: Pid, sent: Sent, ended: bool) {
-        match (ended, sent) {
+    pub fn add(&mut self, pid: Pid, stage: Stage, ended: bool) {
+        match (ended, stage) {
             (false, _) => self.survivors.push(pid),
-            (true, Sent::Kill) => self.killed.push(pid),
-            (true, Sent::Term) => self.terminated.push(pid),
-            (true, Sent::Nothing) => {}
+            (true, Stage::Killed) => self.killed.push(pid),
+            (true, Stage::Listed | Stage::Told) => self.terminated.push(pid),
+            (true, Stage::Late) => {}
         }
     }
 }
@@ -114,28 +138,46 @@ mod tests {
     }
 
     #[test]
-    fn the_caller_and_other_groups_are_spared() {
-        for (wanted, member, group, taken) in [
-            (None, 2, None, true),
-            (None, 1, Some(7), false),
-            (Some(7), 2, Some(7), true),
-            (Some(7), 1, Some(7), false),
-            (Some(7), 7, Some(8), false),
-            (Some(7), 2, None, false),
+    fn young_is_less_than_a_second() {
+        const NOW: u64 = 500 * TICK;
+        let starts = [Some(NOW + 1), Some(NOW), Some(401 * TICK), Some(400 * TICK), None];
+        assert_eq!(starts.map(|start| is_young(start, NOW)), [true, true, true, false, false]);
+    }
+
+    fn placed(group: i32, session: i32) -> Status {
+        Status { group: Pid::new(group), session: Pid::new(session), ..Status::default() }
+    }
+
+    #[test]
+    fn fences() {
+        for (fence, status, inside) in [
+            (Fence::Everything, None, true),
+            (Fence::Group(Pid::new(7)), Some(placed(7, 1)), true),
+            (Fence::Group(Pid::new(7)), Some(placed(8, 7)), false),
+            (Fence::Group(None), None, false),
+            (Fence::Session(Pid::new(7)), Some(placed(8, 7)), true),
+            (Fence::Session(Pid::new(7)), Some(placed(7, 8)), false),
+            (Fence::Session(None), Some(placed(8, 0)), true),
         ] {
-            let selection = Selection { caller: pid(1), group: wanted.map(pid) };
-            assert_eq!(selection.takes(pid(member), group.map(pid)), taken);
+            assert_eq!(fence.contains(status), inside, "{fence:?} {status:?}");
         }
+    }
+
+    #[test]
+    fn only_a_job_of_its_own_may_be_hung_up() {
+        let members = [placed(5, 1), placed(1, 1), placed(9, 1)];
+        assert_eq!(members.map(|it| may_be_hung_up(it, Pid::new(9))), [true, false, false]);
     }
 
     #[test]
     fn each_member_is_in_one_list_at_most() {
         let mut report = Report::default();
-        for (raw, sent) in [(1, Sent::Nothing), (2, Sent::Term), (3, Sent::Kill)] {
-            report.add(pid(raw), sent, true);
-            report.add(pid(raw + 10), sent, false);
+        let stages = [Stage::Late, Stage::Listed, Stage::Told, Stage::Killed];
+        for (raw, stage) in (1..).zip(stages) {
+            report.add(pid(raw), stage, true);
+            report.add(pid(raw + 10), stage, false);
         }
-        let survivors = [11, 12, 13].map(pid).into();
-        assert_eq!(report, Report { terminated: vec![pid(2)], killed: vec![pid(3)], survivors });
+        let (terminated, survivors) = ([2, 3].map(pid).into(), [11, 12, 13, 14].map(pid).into());
+        assert_eq!(report, Report { terminated, killed: vec![pid(4)], survivors });
     }
 }

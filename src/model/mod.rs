@@ -1,9 +1,11 @@
 //! Values and decisions. Nothing here makes a system call, so all of it is tested by tables.
 
+pub mod arguments;
 pub mod facts;
 pub mod kinship;
 pub mod marker;
 pub mod number;
 pub mod pid;
 pub mod record;
+pub mod supervisor;
 pub mod verdict;

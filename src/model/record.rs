@@ -1,6 +1,7 @@
 //! Values as they come from a record on disk, an argument or the environment.
 
 use std::borrow::Cow;
+use std::time::Duration;
 
 use crate::model::marker::Marker;
 use crate::model::number;
@@ -36,7 +37,7 @@ impl<'a> From<&'a str> for Value<'a> {
 
 impl Value<'_> {
     /// The text, less the white space around it and the byte order mark that Windows tools write.
-    fn text(&self) -> Option<&str> {
+    pub fn text(&self) -> Option<&str> {
         match self {
             Self::Text(text) if text.len() <= LONGEST_TEXT => {
                 Some(text.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}'))
@@ -75,6 +76,11 @@ impl Value<'_> {
             _ => Record::Bad,
         }
     }
+}
+
+/// `None` for a negative number or NaN. Infinity is a time that never passes.
+pub fn seconds(value: f64) -> Option<Duration> {
+    (value >= 0.0).then(|| Duration::try_from_secs_f64(value.abs()).unwrap_or(Duration::MAX))
 }
 
 #[cfg(test)]

@@ -33,6 +33,17 @@ pub enum Reason {
 
 impl Reason {
     #[rustfmt::skip]
+    const ALL: [Self; 14] = [
+        Self::InvalidPid, Self::BadMarker, Self::WitnessHeld, Self::WitnessFree, Self::Rebooted,
+        Self::OtherSystem, Self::OtherNamespace, Self::Exited, Self::NoMarker, Self::Reused,
+        Self::Match, Self::StartTimeMatch, Self::ClockDrift, Self::Unreadable,
+    ];
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|reason| reason.name() == name)
+    }
+
+    #[rustfmt::skip]
     fn row(self) -> (State, &'static str, &'static str) {
         use State::{Alive, Gone, Unknown};
         match self {
@@ -102,6 +113,8 @@ impl fmt::Display for Verdict {
         write!(f, "{who} is {} ({name}): {why}{cause}.", state.name())
     }
 }
+
+impl std::error::Error for Verdict {}
 
 /// Whether two optional parts agree, or `None` if they cannot be compared.
 fn agree(one: Option<u64>, other: Option<u64>) -> Option<bool> {

@@ -4,6 +4,7 @@ use std::io;
 
 use crate::model::pid::Pid;
 use crate::model::verdict::{Reason, State, Verdict};
+use crate::sys::Doubt;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -21,14 +22,33 @@ impl Error {
         Verdict::new(pid, Ok(Reason::Exited)).into()
     }
 
-    /// For `map_err`: the system refused something about `pid`.
+    /// For `map_err`: a call about `pid` has failed.
     pub fn system(pid: Pid) -> impl FnOnce(io::Error) -> Self {
-        move |source| Self::System { pid, source }
+        move |source| Self::carried_by(&source).unwrap_or(Self::System { pid, source })
     }
 
     /// For `map_err`: the system will not say whether `pid` is still that process.
     pub fn doubt(pid: Pid) -> impl FnOnce(io::Error) -> Self {
-        move |source| Verdict::new(pid, Err(source)).into()
+        move |source| {
+            Self::carried_by(&source).unwrap_or_else(|| Verdict::new(pid, Err(source)).into())
+        }
+    }
+
+    /// A `Process` that cannot be verified reports its verdict inside an `io::Error`.
+    fn carried_by(source: &io::Error) -> Option<Self> {
+        let Verdict { pid, reason, .. } = *Doubt::cause(source)?;
+        Some(Verdict { pid, reason, cause: None }.into())
+    }
+}
+
+/// Keeps the kind of [`Doubt`].
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::System { source, .. }
+            | Error::Unverified(Verdict { cause: Some(source), .. }) => source,
+            Error::Gone(verdict) | Error::Unverified(verdict) => Doubt::Refusal.because(verdict),
+        }
     }
 }
 

@@ -89,6 +89,14 @@ pub fn process_marker(pid: Pid) -> Result<Marker, Error> {
     marker_of(pid, seen.ok_or_else(|| Error::exited(pid))?.identity).map_err(Error::system(pid))
 }
 
+/// The marker of our own child, for a caller who is about to pin it. Unlike `process_marker` this
+/// never waits out a clock tick, which before Linux 6.9 would delay each command by up to 10 ms.
+pub fn child_marker(child: Pid) -> io::Result<Marker> {
+    let unique = Handle::open(child)?.live().map(|handle| handle.unique()).transpose()?.flatten();
+    let status = sys::unless_refused(sys::status(child))?.and_then(Sighting::live);
+    marker_of(child, Identity { start: status.and_then(|status| status.start), unique })
+}
+
 /// This process's marker, for which it holds a lock in `witness` from now on.
 pub fn witnessed_marker(witness: &Path) -> Result<Marker, Error> {
     let marker = process_marker(Pid::current())?;
@@ -121,10 +129,19 @@ fn find_marked(marker: &Marker, witness: Option<&Path>, detail: Detail) -> io::R
         };
         return Ok((verdict::proven(marker, &here, lock_state).unwrap_or(reason), None));
     }
-    let same_boot = verdict::same_boot(&marker.system, &here);
-    let detail = if same_boot && marker.identity.unique.is_some() { detail } else { Detail::Full };
-    judge(observe(marker.pid, detail)?, |seen| {
-        let reason = verdict::compare(here.os, same_boot, marker.identity, seen.identity);
+    find_here(marker.pid, marker.identity, verdict::same_boot(&marker.system, &here), detail)
+}
+
+/// Compares `recorded` with the process that has `pid` in our PID namespace.
+pub fn find_here(
+    pid: Pid,
+    recorded: Identity,
+    same_boot: bool,
+    detail: Detail,
+) -> io::Result<Finding> {
+    let detail = if same_boot && recorded.unique.is_some() { detail } else { Detail::Full };
+    judge(observe(pid, detail)?, |seen| {
+        let reason = verdict::compare(sys::OS, same_boot, recorded, seen.identity);
         Ok((reason, (reason == Reason::Match).then_some(seen)))
     })
 }
@@ -154,4 +171,16 @@ pub fn find(
 pub fn check(pid: &Value<'_>, marker: &Value<'_>, witness: Option<&Path>) -> Verdict {
     let Some(pid) = pid.pid() else { return Verdict::INVALID_PID };
     Verdict::new(pid, find(pid, marker.record(), witness, Detail::Unique).map(|found| found.0))
+}
+
+/// The PID that a marker holds, for a caller who gave the marker alone.
+pub fn pid_in(marker: &Value<'_>) -> Result<Pid, Verdict> {
+    let bad = Verdict { pid: None, reason: Reason::BadMarker, cause: None };
+    marker.marker().map(|marker| marker.pid).ok_or(bad)
+}
+
+/// `check` for a marker that is given alone.
+pub fn check_alone(marker: &Value<'_>, witness: Option<&Path>) -> Verdict {
+    pid_in(marker)
+        .map_or_else(|bad| bad, |pid| check(&Value::Number(pid.get().into()), marker, witness))
 }

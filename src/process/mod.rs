@@ -3,8 +3,10 @@
 pub mod error;
 pub mod identity;
 pub mod owner;
+pub mod pid_file;
 mod pinned;
 mod relatives;
+pub mod tags;
 pub mod tree;
 pub mod wait;
 

@@ -21,10 +21,11 @@ pub enum OwnerSpec {
     /// The caller of `supervised()`, where its marker cannot be verified. It can be followed only
     /// if it is our parent.
     Caller(Pid),
+    /// A daemon's command has no owner.
+    Nobody,
 }
 
 /// A process that has been looked up, and can be followed.
-#[derive(Clone)]
 pub enum Subject {
     Pinned(Arc<Process>),
     /// A parent that cannot be pinned: it is gone once we have another.
@@ -47,7 +48,7 @@ impl OwnerSpec {
                 "the owner must be a whole marker from process_marker(), not a PID or a start time",
             ),
             (false, _) => Err("give the owner or the parent's PID, not both"),
-            // What `getppid` gives where the parent is outside the PID namespace.
+            // A caller who passes on `getppid()` gives 0 if the parent is outside the PID namespace.
             (true, pid)
                 if pid.number() == Some(0.0) && matches!(sys::parent(), Ok(Parent::Outside)) =>
             {
@@ -60,8 +61,15 @@ impl OwnerSpec {
         }
     }
 
-    /// This process, as a supervisor that it starts can follow it.
-    pub fn this_process() -> Self {
+    /// Like `new`, for the caller of a supervisor: with neither value, the owner is this process.
+    pub fn for_supervisor(owner: &Value<'_>, parent_pid: &Value<'_>) -> Result<Self, &'static str> {
+        match owner.is_empty() && *parent_pid == Value::Missing {
+            true => Ok(Self::this_process()),
+            false => Self::new(owner, parent_pid),
+        }
+    }
+
+    fn this_process() -> Self {
         let pid = Pid::current();
         let verifiable =
             |marker: &Marker| verdict::elsewhere(&marker.system, &marker.system).is_none();
@@ -77,6 +85,7 @@ impl OwnerSpec {
                     Err(doubt) => Lookup::Unseen(doubt.to_string()),
                 }
             }
+            Self::Nobody => Lookup::Unseen("It has no owner.".into()),
             Self::Parent(expected) => look_up_parent(expected),
             Self::Caller(pid) if sys::parent().is_ok_and(|parent| parent == Parent::Is(pid)) => {
                 look_up_parent(Some(pid))
@@ -119,7 +128,7 @@ impl Subject {
     /// What a `Poller` can wait on.
     pub fn handle(&self) -> Option<&Handle> {
         match self {
-            Self::Pinned(process) => process.handle().ok()?,
+            Self::Pinned(process) => process.handle(),
             Self::Parent(_) => None,
         }
     }

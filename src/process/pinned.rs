@@ -2,118 +2,137 @@
 
 use std::ffi::OsString;
 use std::io;
-use std::sync::OnceLock;
 
 use crate::model::facts::{Identity, Sighting, Status};
 use crate::model::marker::Marker;
 use crate::model::pid::Pid;
 use crate::model::record::Record;
-use crate::model::verdict::{self, Reason, Verdict};
+use crate::model::verdict::{self, Reason, State, Verdict};
 use crate::process::error::Error;
 use crate::process::identity::{self, Detail, Observed, observe};
 use crate::process::wait::{self, Deadline, InterruptCheck};
-use crate::sys::{self, Doubt, Handle, Poller};
+use crate::sys::{self, Doubt, Handle};
 
 pub struct Process {
     pub marker: Marker,
-    /// Unset until first use. `None` if the process had ended by then.
-    handle: OnceLock<Option<Handle>>,
+    /// Without a handle, or once other code has closed it, each use opens one and verifies it.
+    handle: Option<Handle>,
+    /// The marker came from another process, so it may be from another boot or PID namespace.
+    received: bool,
 }
 
 impl Process {
-    /// Without a handle, the process is pinned and verified on first use.
+    /// For a marker that was taken on this system.
     pub fn new(marker: Marker, handle: Option<Handle>) -> Self {
-        Self { marker, handle: handle.map_or_else(OnceLock::new, |handle| Some(handle).into()) }
+        Self { marker, handle: handle.map(Handle::keep), received: false }
     }
 
-    fn pinned(pid: Pid, seen: Observed) -> io::Result<Self> {
-        Ok(Self::new(identity::marker_of(pid, seen.identity)?, Some(seen.handle)))
+    /// For a marker from anywhere. It is verified when the process is used.
+    pub fn received(marker: Marker) -> Self {
+        Self { received: true, ..Self::new(marker, None) }
+    }
+
+    fn seen(pid: Pid, seen: Observed) -> Result<Self, Error> {
+        let marker = identity::marker_of(pid, seen.identity).map_err(Error::doubt(pid))?;
+        Ok(Self::new(marker, Some(seen.handle)))
     }
 
     /// Whoever has the PID now.
     pub fn open(pid: Pid, detail: Detail) -> Result<Self, Error> {
         let seen = observe(pid, detail).map_err(Error::doubt(pid))?.live();
-        Self::pinned(pid, seen.ok_or_else(|| Error::exited(pid))?).map_err(Error::doubt(pid))
+        Self::seen(pid, seen.ok_or_else(|| Error::exited(pid))?)
     }
 
     /// Only on the reason `match`.
     pub fn from_record(pid: Pid, record: Record, detail: Detail) -> Result<Self, Error> {
         match identity::find(pid, record, None, detail).map_err(Error::doubt(pid))? {
-            (_, Some(seen)) => Self::pinned(pid, seen).map_err(Error::doubt(pid)),
+            (_, Some(seen)) => Self::seen(pid, seen),
             (reason, None) => Err(Verdict::new(pid, Ok(reason)).into()),
         }
     }
 
-    /// The same process, with no descriptor until it is used.
+    /// The same process, without a descriptor.
     pub fn unpinned(&self) -> Self {
-        Self::new(self.marker, None)
+        Self { marker: self.marker, handle: None, received: self.received }
     }
 
-    pub fn is_pinned(&self) -> bool {
-        self.handle.get().is_some()
+    /// The same process, with a descriptor of its own unless it has ended.
+    pub fn pinned(&self) -> io::Result<Self> {
+        Ok(Self { handle: self.open_handle()?.map(Handle::keep), ..self.unpinned() })
     }
 
     pub fn pid(&self) -> Pid {
         self.marker.pid
     }
 
+    /// The handle that it keeps, unless other code has closed that.
+    pub fn handle(&self) -> Option<&Handle> {
+        self.handle.as_ref().filter(|handle| !handle.is_lost())
+    }
+
     fn compare(&self, other: Identity) -> Reason {
         verdict::compare(sys::OS, true, self.marker.identity, other)
     }
 
-    /// A child that is forked into a new namespace inherits this object, but not what its PID means.
-    pub(super) fn local_pid(&self) -> io::Result<Pid> {
-        let here = sys::system()?.namespace.zip(self.marker.system.namespace);
-        if here.is_some_and(|(here, there)| here != there) {
-            return Err(Doubt::Refusal.because("it is in another PID namespace"));
+    /// Its PID, or `None` if it ended with an earlier boot. It is an error if the PID means another
+    /// process here, as it does in a child that was forked into a new PID namespace.
+    pub(super) fn local_pid(&self) -> io::Result<Option<Pid>> {
+        let here = sys::system()?;
+        match verdict::elsewhere(&self.marker.system, &here) {
+            None => Ok(Some(self.pid())),
+            Some(Reason::Unreadable) if !self.received => Ok(Some(self.pid())),
+            Some(reason) if reason.state() == State::Gone => Ok(None),
+            Some(reason) => Err(self.unverified(reason)),
         }
-        Ok(self.pid())
     }
 
-    /// `None` if it had ended before its first use.
-    pub fn handle(&self) -> io::Result<Option<&Handle>> {
-        if let Some(handle) = self.handle.get() {
-            return Ok(handle.as_ref());
+    fn unverified(&self, reason: Reason) -> io::Error {
+        Doubt::Refusal.because(Verdict::new(self.pid(), Ok(reason)))
+    }
+
+    /// A new handle, verified to be on this process. `None` if it has ended.
+    fn open_handle(&self) -> io::Result<Option<Handle>> {
+        let Some(pid) = self.local_pid()? else { return Ok(None) };
+        let same_boot = !self.received || verdict::same_boot(&self.marker.system, &sys::system()?);
+        match identity::find_here(pid, self.marker.identity, same_boot, Detail::Unique)? {
+            (_, Some(seen)) => Ok(Some(seen.handle)),
+            (reason, None) if reason.state() == State::Gone => Ok(None),
+            (reason, None) => Err(self.unverified(reason)),
         }
-        let detail =
-            if self.marker.identity.unique.is_some() { Detail::Unique } else { Detail::Full };
-        let seen = observe(self.local_pid()?, detail)?.live();
-        let handle = match seen.map(|seen| (self.compare(seen.identity), seen.handle)) {
-            Some((Reason::Match, handle)) => Some(handle),
-            Some((Reason::Reused, _)) | None => None,
-            Some(_) => return Err(Doubt::Refusal.because("its identity cannot be compared")),
-        };
-        Ok(self.handle.get_or_init(|| handle).as_ref())
+    }
+
+    /// `None` if it turns out to have ended before `work` could be called.
+    fn with_handle<T>(&self, work: impl FnOnce(&Handle) -> io::Result<T>) -> io::Result<Option<T>> {
+        match self.handle() {
+            Some(handle) => work(handle).map(Some),
+            None => self.open_handle()?.as_ref().map(work).transpose(),
+        }
     }
 
     pub fn has_ended(&self) -> io::Result<bool> {
-        self.handle()?.map_or(Ok(true), Handle::has_ended)
+        self.handle().map_or_else(|| Ok(self.open_handle()?.is_none()), Handle::has_ended)
     }
 
     /// False if it had ended.
     pub fn signal(&self, signal: i32) -> io::Result<bool> {
         self.local_pid()?;
-        self.handle()?.map_or(Ok(false), |handle| handle.signal(signal))
+        Ok(self.with_handle(|handle| handle.signal(signal))? == Some(true))
     }
 
     pub fn wait_gone(&self, deadline: Deadline, interrupt: InterruptCheck<'_>) -> io::Result<bool> {
-        let ended = self.has_ended()?;
-        let Some(handle) = self.handle()?.filter(|_| !ended && !deadline.has_passed()) else {
-            return Ok(ended);
-        };
-        let poller = Poller::new().ok();
-        let registered = poller.as_ref().and_then(|poller| Some((poller, poller.add(handle, 0)?)));
-        let poller = registered.as_ref().map(|(poller, _)| *poller);
-        let ended = wait::until(deadline, poller, interrupt, || handle.has_ended());
-        if let Some((poller, registration)) = registered {
-            poller.remove(handle, registration);
+        let copy = self.handle().is_none().then(|| self.pinned()).transpose()?;
+        let this = copy.as_ref().unwrap_or(self);
+        if this.handle.is_none() {
+            return Ok(true);
         }
-        ended
+        let sleep = |timeout| this.handle().is_some_and(|handle| handle.sleep(timeout));
+        wait::until(deadline, interrupt, sleep, || this.has_ended())
     }
 
     /// Reads about the PID, and then verifies that it is still this process. `None` if it is not.
     pub(super) fn read<T>(&self, read: impl FnOnce(Pid) -> io::Result<T>) -> io::Result<Option<T>> {
-        let value = read(self.local_pid()?);
+        let Some(pid) = self.local_pid()? else { return Ok(None) };
+        let value = read(pid);
         if self.has_ended()? { Ok(None) } else { value.map(Some) }
     }
 
@@ -121,14 +140,17 @@ impl Process {
         Ok(self.read(sys::status)?.and_then(Sighting::live))
     }
 
-    pub fn cmdline(&self) -> Result<Vec<OsString>, Error> {
-        let arguments = self.read(sys::cmdline).map_err(Error::system(self.pid()))?;
-        arguments.ok_or_else(|| Error::exited(self.pid()))
+    /// `None` if it has ended.
+    pub fn cmdline(&self) -> io::Result<Option<Vec<OsString>>> {
+        self.read(sys::cmdline)
     }
 }
 
 impl PartialEq for Process {
     fn eq(&self, other: &Self) -> bool {
-        self.pid() == other.pid() && self.compare(other.marker.identity) == Reason::Match
+        let elsewhere = verdict::elsewhere(&self.marker.system, &other.marker.system);
+        self.pid() == other.pid()
+            && matches!(elsewhere, None | Some(Reason::Unreadable))
+            && self.compare(other.marker.identity) == Reason::Match
     }
 }

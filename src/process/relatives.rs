@@ -10,12 +10,12 @@ use crate::model::pid::Pid;
 use crate::process::identity::{self, Detail, observe};
 use crate::sys::Family;
 
-/// A live process that holds no descriptor yet, and its process group.
-pub type Relative = (Process, Option<Pid>);
+/// A live process that holds no descriptor, and its entry in the process table unless that is hidden.
+pub type Relative = (Process, Option<Status>);
 
 impl Process {
-    /// Whoever has the PID now, and its entry unless that is hidden.
-    pub fn relative(pid: Pid) -> io::Result<Option<(Self, Option<Status>)>> {
+    /// Whoever has the PID now.
+    pub fn relative(pid: Pid) -> io::Result<Option<Relative>> {
         let Some(seen) = observe(pid, Detail::Full)?.live() else { return Ok(None) };
         let marker = identity::marker_of(pid, seen.identity)?;
         Ok(Some((Self::new(marker, None), seen.status)))
@@ -23,7 +23,7 @@ impl Process {
 
     pub fn parent(&self) -> io::Result<Option<Self>> {
         let mut claimed = self.status()?.and_then(|status| status.parent);
-        // A parent can end meanwhile, which gives this process another.
+        // The parent may end while it is looked up, and this process then gets another.
         while let Some(pid) = claimed {
             let found = Self::relative(pid);
             claimed = self.status()?.and_then(|status| status.parent);
@@ -37,14 +37,18 @@ impl Process {
         Ok(None)
     }
 
-    /// `unverified` decides about a child that cannot be identified: its error ends the listing.
+    /// Those of its children whose PID is `wanted`. `unverified` decides about a child that cannot be
+    /// identified: its error ends the listing.
     pub fn children(
         &self,
         family: &mut Family,
+        wanted: impl FnMut(&Pid) -> bool,
         mut unverified: impl FnMut(Pid, io::Error) -> io::Result<()>,
     ) -> io::Result<Vec<Relative>> {
-        let listed = family.children(self.local_pid()?);
-        // An empty list is right whoever has the PID, and most processes are leaves.
+        let Some(pid) = self.local_pid()? else { return Ok(Vec::new()) };
+        let listed =
+            family.children(pid).map(|pids| Vec::from_iter(pids.into_iter().filter(wanted)));
+        // An empty list needs no verifying, since it is right for a process that has ended too.
         if listed.as_ref().is_ok_and(Vec::is_empty) {
             return Ok(Vec::new());
         }
@@ -65,7 +69,7 @@ impl Process {
                     None => Family::default().children(parent)?.contains(&pid),
                 };
                 if ours && kinship::may_descend(&child.marker, &self.marker) {
-                    children.push((child, status.and_then(|status| status.group)));
+                    children.push((child, status));
                 }
             }
             Ok(children)
@@ -77,14 +81,14 @@ impl Process {
     pub fn descendants(&self, recursive: bool) -> io::Result<Vec<Self>> {
         let mut family = Family::default();
         let mut list = |parent: &Self| {
-            let children = parent.children(&mut family, |_, error| Err(error))?;
+            let children = parent.children(&mut family, |_| true, |_, error| Err(error))?;
             io::Result::Ok(children.into_iter().map(|(child, _)| child).collect::<Vec<_>>())
         };
         let mut found = list(self)?;
         let mut seen: BTreeSet<_> = found.iter().map(Self::pid).collect();
         let mut next = 0;
         while recursive && let Some(parent) = found.get(next) {
-            let children = list(&parent.unpinned())?;
+            let children = list(parent)?;
             // An orphan that a subreaper in the tree adopts meanwhile is met twice.
             found.extend(children.into_iter().filter(|child| seen.insert(child.pid())));
             next += 1;

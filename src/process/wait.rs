@@ -4,9 +4,10 @@ use std::io;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::sys::{POLL_INTERVAL, Poller, SIGNAL_SLICE};
+use crate::sys::{POLL_INTERVAL, SIGNAL_SLICE};
 
-/// Called between waits, when nothing is locked or stopped. Its error ends the blocking call.
+/// Called between waits, when nothing is locked or stopped. Python's signal handlers run in it, and
+/// its error ends the blocking call.
 pub type InterruptCheck<'a> = &'a mut dyn FnMut() -> io::Result<()>;
 
 /// On the monotonic clock. `None` is never.
@@ -28,14 +29,10 @@ impl Deadline {
         self.left() == Some(Duration::ZERO)
     }
 
+    /// This deadline, or `time` from now if that is sooner.
     pub fn or_after(self, time: Duration) -> Self {
         Self::after(self.left().map_or(time, |left| left.min(time)))
     }
-}
-
-/// `None` for a negative number or NaN. Infinity is a time that never passes.
-pub fn seconds(value: f64) -> Option<Duration> {
-    (value >= 0.0).then(|| Duration::try_from_secs_f64(value.abs()).unwrap_or(Duration::MAX))
 }
 
 /// The shortest of some timeouts, where `None` is endless.
@@ -43,31 +40,30 @@ pub fn soonest(timeouts: impl IntoIterator<Item = Option<Duration>>) -> Option<D
     timeouts.into_iter().flatten().min()
 }
 
-/// Whether `done` came true in time. It is asked whenever `poller` wakes or, without one, at
-/// growing intervals.
+/// Whether `done` came true before the deadline.
+///
+/// `sleep` blocks in the kernel for at most the time that it is given. It returns false if it cannot
+/// be used again, and `done` is then polled at growing intervals.
 pub fn until(
     deadline: Deadline,
-    mut poller: Option<&Poller>,
     interrupt: InterruptCheck<'_>,
+    mut sleep: impl FnMut(Option<Duration>) -> bool,
     mut done: impl FnMut() -> io::Result<bool>,
 ) -> io::Result<bool> {
     // A signal that came just before the first wait does not interrupt it, so that one is short.
     let mut slice = Some(Duration::from_millis(20));
-    let mut interval = Duration::from_micros(100);
+    let mut polling: Option<Duration> = None;
     while !done()? {
         if deadline.has_passed() {
             return Ok(false);
         }
-        match poller {
-            // The kernel reports an end once, perhaps a moment before it shows.
-            Some(waiting) => {
-                let ended = waiting.wait(soonest([deadline.left(), slice]));
-                poller = poller.filter(|_| ended.is_empty());
-            }
-            None => thread::sleep(deadline.left().map_or(interval, |left| left.min(interval))),
+        if let Some(interval) = polling {
+            thread::sleep(deadline.left().map_or(interval, |left| left.min(interval)));
+            polling = Some(POLL_INTERVAL.min(interval * 2));
+        } else if !sleep(soonest([deadline.left(), slice])) {
+            polling = Some(Duration::from_micros(100));
         }
         slice = SIGNAL_SLICE;
-        interval = POLL_INTERVAL.min(interval * if poller.is_none() { 2 } else { 1 });
         interrupt()?;
     }
     Ok(true)

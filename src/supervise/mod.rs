@@ -1,84 +1,70 @@
-//! Runs a command, and ends all that it started when its owner is gone.
+//! Runs a command, and ends all that it started when it exits or its owner is gone.
 
+pub mod plan;
 #[cfg(unix)]
 mod posix;
-#[cfg(unix)]
-mod scope;
+mod report;
 #[cfg(windows)]
 mod windows;
 
-use std::ffi::OsString;
 use std::fmt::Display;
 use std::io::{self, Write};
-use std::str::FromStr;
-use std::time::Duration;
 
+use crate::model::pid::Pid;
+use crate::model::supervisor::Mode;
 use crate::process::owner::{Lookup, OwnerSpec};
+use crate::process::pid_file::HeldPidFile;
+pub use plan::Plan;
 #[cfg(unix)]
 use posix as native;
+use report::StartReport;
 #[cfg(windows)]
 use windows as native;
 
-pub const DEFAULT_GRACE: Duration = Duration::from_secs(3);
-
-/// The exit status when the owner has died: that of TERM.
-pub const OWNER_GONE: i32 = 143;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Scope {
-    Tree,
-    Group,
-}
-
-impl FromStr for Scope {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        match text.trim() {
-            "tree" => Ok(Self::Tree),
-            "group" => Ok(Self::Group),
-            _ => Err(format!("the scope must be tree or group, not {text:?}")),
-        }
-    }
-}
-
-#[derive(Debug)]
-pub struct Plan {
-    /// Never empty.
-    pub command: Vec<OsString>,
-    pub owner_spec: OwnerSpec,
-    pub grace: Duration,
-    /// The time to end by itself that the command has after the owner's death, and that its
-    /// leftovers have after it has exited with a status.
-    pub linger: Duration,
-    pub scope: Scope,
-}
-
-impl Plan {
-    /// Says why the command could not be started, and returns the exit status for that.
-    pub fn cannot_run(&self, error: &io::Error) -> i32 {
-        warn(format_args!("cannot run {:?}: {error}", self.command[0]));
-        if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 }
-    }
-}
+// Exit statuses, as GNU `timeout` and the shells have them.
+const TIMED_OUT: i32 = 124;
+/// `run` has failed by itself, or was used wrongly.
+pub const OWN_FAILURE: i32 = 125;
+const NOT_EXECUTABLE: i32 = 126;
+const NOT_FOUND: i32 = 127;
+/// That of a process that was ended by TERM.
+const OWNER_GONE: i32 = 143;
 
 /// Unlike `eprintln`, it survives a stderr whose reader has died.
-pub fn warn(message: impl Display) {
+fn warn(message: impl Display) {
     let _ = io::stderr().write_all(format!("hermes-procid: {message}\n").as_bytes());
 }
 
-/// Returns the exit status.
+/// Returns the exit status, unless it ends this process by the command's signal.
 pub fn run(plan: &Plan) -> i32 {
-    let owner = match plan.owner_spec.look_up() {
+    native::prepare(plan);
+    let report = match StartReport::open(plan) {
+        Ok(report) => report,
+        Err(error) => return fail(OWN_FAILURE, format_args!("cannot use --report: {error}")),
+    };
+    let is_init = plan.mode == Mode::Run && Pid::current().get() == 1;
+    let owner = match plan.owner.look_up() {
         Lookup::Found(owner) => Some(owner),
         Lookup::Gone => {
-            warn("the owner is already gone, so the command is not started");
-            return OWNER_GONE;
+            report.nothing_to_start();
+            return fail(OWNER_GONE, "the owner is already gone, so the command is not started");
         }
+        Lookup::Unseen(_) if plan.owner == OwnerSpec::Nobody => None,
+        // The first process of a container has no parent to see.
+        Lookup::Unseen(_) if is_init && plan.owner == OwnerSpec::Parent(None) => None,
         Lookup::Unseen(why) => {
             warn(format_args!("warning: the command will outlive its owner. {why}"));
             None
         }
     };
-    native::run(plan, owner)
+    match plan.pidfile.as_deref().map(HeldPidFile::acquire).transpose() {
+        Ok(pidfile) => native::run(plan, owner, pidfile, report),
+        Err(error) => fail(OWN_FAILURE, error),
+    }
+}
+
+/// Says why, and returns the status.
+pub fn fail(status: i32, why: impl Display) -> i32 {
+    warn(why);
+    status
 }

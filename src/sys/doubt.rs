@@ -45,6 +45,11 @@ impl Doubt {
     pub fn because(self, cause: impl Into<Box<dyn Error + Send + Sync>>) -> io::Error {
         io::Error::other(Classified { doubt: self, cause: cause.into() })
     }
+
+    /// What was given to [`Doubt::because`], if it is a `T`.
+    pub fn cause<T: Error + 'static>(error: &io::Error) -> Option<&T> {
+        classified(error)?.cause.downcast_ref()
+    }
 }
 
 fn classified(error: &io::Error) -> Option<&Classified> {

@@ -4,41 +4,61 @@
 //!
 //! | Name | Meaning |
 //! |---|---|
-//! | `system() -> Result<System>` | Read once for each process. A passing failure is not kept. |
-//! | `status(Pid) -> Result<Sighting<Status>>` | Whoever has the PID now. |
+//! | `system() -> Result<System>` | Cached for the life of the process. A shortage is not cached. |
+//! | `status(Pid) -> Result<Sighting<Status>>` | Of whichever process has the PID now. |
 //! | `activity(Pid) -> Result<Activity>` | Of its busiest thread. `Stopped` if it has ended. |
 //! | `parent() -> Result<Parent>` | This process's parent. |
-//! | `cmdline(Pid) -> Result<Vec<OsString>>` | The caller verifies whose it was. |
+//! | `own_group() -> Option<Pid>` | This process's process group. |
+//! | `tracer() -> Result<Option<Pid>>` | The debugger that is attached to this process. |
+//! | `cmdline(Pid) -> Result<Vec<OsString>>` | The caller verifies whose arguments they were. |
+//! | `all_pids() -> Result<Vec<Pid>>` | Every process that we can see. |
+//! | `variable(Pid, &str) -> Result<Option<Vec<u8>>>` | From its environment, if it is our user's. |
 //! | `boot_time() -> Result<u64>` | The epoch second that starts count from; 0 off Linux. |
 //! | `clock_offset() -> Result<i64>` | Nanoseconds that our time namespace adds; 0 off Linux. |
+//! | `start_clock() -> u64` | The start that a process created now would have. |
 //! | `outlast_start(u64)` | Returns once no new process can have that start. |
 //! | `features() -> Vec<Feature>` | For `doctor`. |
 //! | `Handle::open(Pid) -> Result<Sighting<Handle>>` | One process for good; it may be a zombie. |
+//! | `Handle::keep(self) -> Handle` | For a handle that outlasts the call: see `is_lost`. |
+//! | `Handle::is_lost() -> bool` | Other code has closed the descriptor of a kept handle. |
 //! | `Handle::unique() -> Result<Option<u64>>` | See `Identity`. |
 //! | `Handle::has_ended() -> Result<bool>` | True for a zombie. |
 //! | `Handle::signal(i32) -> Result<bool>` | False if it had ended. `InvalidInput` if no signal. |
+//! | `Handle::sleep(Option<Duration>) -> bool` | False on its exit, or if that cannot be waited on. |
+//! | `Handle::exit_source() -> Option<impl AsFd>` | POSIX only: readable once it has ended. |
 //! | `TERM`, `KILL`, `STOP`, `CONT` | Arguments for `Handle::signal`. |
+//! | `END_REQUEST` | Likewise: asks `hermes-procid run` to end its command. |
+//! | `signal_number(&Value) -> Option<i32>` | From a number, or a name with or without `SIG`. |
+//! | `resume(Pid)` | CONT without a descriptor, for a process that we have stopped. |
 //! | `Family::default().children(Pid) -> Result<Vec<Pid>>` | Candidates; may reuse one snapshot. |
 //! | `Family::strays(group: Pid) -> Result<Vec<Pid>>` | Group members that no subreaper adopts. |
 //! | `adopt_orphans() -> bool` | POSIX only: become a subreaper, if there is such a thing. |
-//! | `Poller::new() -> Result<Poller>` | `Send + Sync`; on POSIX also `AsFd`, readable if ready. |
+//! | `Signals` | POSIX only: the supervisor's blocked signals, as a descriptor. |
+//! | `Poller::new() -> Result<Poller>` | Waits for many processes. `Send + Sync`. |
 //! | `Poller::add(&Handle, u64) -> Option<Registration>` | `None`: refused, so poll. |
-//! | `Poller::remove(&Handle, Registration)` | Also after the token was reported. |
-//! | `Poller::wait(Option<Duration>) -> Vec<u64>` | Tokens of the ended. May return early. |
+//! | `Poller::remove(Registration)` | Also after the token was reported. |
+//! | `Poller::wait(Option<Duration>) -> Vec<u64>` | Tokens to look at. May return early. |
 //! | `Poller::wake()` | Ends the current `wait`, or else the next. |
-//! | `SIGNAL_SLICE: Option<Duration>` | The longest `wait` where Ctrl+C does not end one. |
+//! | `Poller::is_lost() -> bool` | Other code has closed its descriptors: `wait` only sleeps. |
+//! | `SIGNAL_SLICE: Option<Duration>` | The longest wait, where Ctrl+C does not end one. |
 //! | `hold_witness(&Path) -> Result<Option<Witness>>` | `None` off Linux. |
 //! | `ask_witness(&Path, &Witness) -> Result<LockState>` | `Unknown` off Linux. |
+//! | `LockFile` | The kernel locks of a PID file. |
+//! | `take_descriptor(i32) -> Result<File>` | One that the caller passed to the executable. |
 //! | `fork_count() -> u64` | Differs in a forked child. |
 //! | `with_signals_blocked(FnOnce() -> T) -> T` | In this thread, and threads that it starts. |
-//! | `exit_now(i32) -> !` | As `os._exit`. |
+//! | `at_exit(extern "C" fn())`, `exit_now(i32) -> !` | `atexit` and `_exit`, for exit.rs. |
 
 #[cfg(unix)]
 pub mod posix;
 #[cfg(unix)]
-pub use posix::{CONT, KILL, SIGNAL_SLICE, STOP, TERM};
+pub use posix::descriptors::take as take_descriptor;
 #[cfg(unix)]
-pub use posix::{exit_now, fork_count, with_signals_blocked};
+pub use posix::{CONT, KILL, SIGNAL_SLICE, STOP, TERM, resume, signal_number};
+#[cfg(unix)]
+pub use posix::{LockFile, fork_count, own_group, survive_closed_streams, with_signals_blocked};
+#[cfg(unix)]
+use posix::{at_exit, exit_now};
 
 #[cfg_attr(any(target_os = "linux", target_os = "android"), path = "linux/mod.rs")]
 #[cfg_attr(target_os = "macos", path = "macos/mod.rs")]
@@ -60,9 +80,11 @@ pub const OS: crate::model::facts::Os = if cfg!(windows) {
 pub const POLL_INTERVAL: std::time::Duration = std::time::Duration::from_millis(200);
 
 mod doubt;
+mod exit;
 pub mod parse;
 mod per_process;
 mod sync;
 pub use doubt::{Doubt, unless_refused};
+pub use exit::{ExitHold, force_exit, hold_exit};
 pub use per_process::PerProcess;
 pub use sync::lock;

@@ -4,22 +4,61 @@ mod mailbox;
 mod reactor;
 
 use std::io;
-use std::sync::atomic::{AtomicU8, Ordering::SeqCst};
+use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use crate::process::owner::{Lookup, Subject};
+use crate::model::pid::Pid;
+use crate::model::supervisor::DEFAULT_GRACE;
+use crate::process::Process;
+use crate::process::identity::Detail;
+use crate::process::owner::Lookup;
+use crate::process::tree::{self, Target};
 use crate::process::wait::{self, Deadline, InterruptCheck};
 use crate::sys::{self, Poller, lock};
 pub use mailbox::Mailbox;
 
-/// What to do, besides waking those who wait.
+/// What a watch does when it fires, besides waking those who wait for it.
 #[derive(Default)]
 pub struct Action {
-    /// Gets one letter with this token, when the watch fires or is cancelled.
+    /// Gets one message with this token, when the watch fires or is cancelled.
     pub notify: Option<(Arc<Mailbox>, u64)>,
-    /// Ends this process with that status, so long after firing.
-    pub exit: Option<(Duration, i32)>,
+    pub exit: Option<ForcedExit>,
+}
+
+impl Action {
+    /// With a callback to `notify`, this process is ended only if there is a `grace`.
+    pub fn for_owner(
+        notify: Option<(Arc<Mailbox>, u64)>,
+        grace: Option<Duration>,
+        code: i32,
+        tree: bool,
+    ) -> Self {
+        let grace = grace.or(notify.is_none().then_some(Duration::ZERO));
+        Self { notify, exit: grace.map(|grace| ForcedExit { grace, code, tree }) }
+    }
+}
+
+/// Ends this process with the status `code`, a `grace` after the watch has fired.
+#[derive(Clone, Copy)]
+pub struct ForcedExit {
+    grace: Duration,
+    code: i32,
+    /// End this process's descendants first.
+    tree: bool,
+}
+
+impl ForcedExit {
+    fn run(self) -> ! {
+        // The main thread may exit when it sees its children end, which must not save the rest.
+        let hold = self.tree.then(sys::hold_exit).flatten();
+        if self.tree
+            && let Ok(this) = Process::open(Pid::current(), Detail::Unique)
+        {
+            let _ = tree::terminate(Target::tree(&this, &[]), DEFAULT_GRACE, None, &mut || Ok(()));
+        }
+        sys::force_exit(self.code, hold)
+    }
 }
 
 const ACTIVE: u8 = 0;
@@ -29,23 +68,21 @@ const INERT: u8 = 2;
 /// In a forked child no method takes a lock, since another thread may have held it at the fork.
 pub struct Watch {
     state: AtomicU8,
+    /// The `fork_count` of the process that started it.
     forks: u64,
-    /// Its subject's place in the reactor.
-    token: Option<u64>,
+    /// Its key in the reactor. No other watch ever has the same.
+    token: u64,
     action: Action,
     waiters: Mutex<Vec<Arc<Poller>>>,
 }
 
 impl Watch {
     pub fn start(lookup: Lookup, action: Action) -> io::Result<Arc<Self>> {
-        let subject: Option<&Subject> = match &lookup {
-            Lookup::Found(subject) => Some(subject),
-            _ => None,
-        };
+        static STARTED: AtomicU64 = AtomicU64::new(0);
         let watch = Arc::new(Self {
             state: ACTIVE.into(),
             forks: sys::fork_count(),
-            token: subject.map(reactor::token),
+            token: STARTED.fetch_add(1, SeqCst),
             action,
             waiters: Mutex::default(),
         });
@@ -57,7 +94,7 @@ impl Watch {
         Ok(watch)
     }
 
-    /// Ends its active life, unless something else has. Returns whether this call did.
+    /// Moves it from `ACTIVE` to `state`. Returns false if it had already fired or been cancelled.
     fn settle(&self, state: u8) -> bool {
         let settled = self.state.compare_exchange(ACTIVE, state, SeqCst, SeqCst).is_ok();
         if settled {
@@ -81,7 +118,7 @@ impl Watch {
         self.state.load(SeqCst) == FIRED
     }
 
-    pub fn cancel(self: &Arc<Self>) {
+    pub fn cancel(&self) {
         if self.is_ours() {
             self.settle(INERT);
             reactor::forget(self);
@@ -93,8 +130,8 @@ impl Watch {
         if self.is_active() && !deadline.has_passed() {
             let poller = Poller::new().ok().map(Arc::new);
             lock(&self.waiters).extend(poller.clone());
-            let waited =
-                wait::until(deadline, poller.as_deref(), interrupt, || Ok(!self.is_active()));
+            let sleep = |timeout| poller.as_ref().map(|poller| poller.wait(timeout)).is_some();
+            let waited = wait::until(deadline, interrupt, sleep, || Ok(!self.is_active()));
             if let Some(poller) = poller.filter(|_| self.is_ours()) {
                 lock(&self.waiters).retain(|waiter| !Arc::ptr_eq(waiter, &poller));
             }

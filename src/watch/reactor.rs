@@ -5,24 +5,25 @@ use std::io;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::{self, JoinHandle};
 
-use super::{FIRED, Watch};
+use super::{FIRED, ForcedExit, Watch};
 use crate::process::owner::Subject;
 use crate::process::wait::{Deadline, soonest};
 use crate::sys::{self, POLL_INTERVAL, PerProcess, Poller, Registration, lock};
 
 struct Followed {
+    watch: Arc<Watch>,
     subject: Subject,
     registration: Option<Registration>,
-    watches: Vec<Arc<Watch>>,
 }
 
+/// Everything in it is keyed by a watch's token.
 #[derive(Default)]
 struct Reactor {
     followed: BTreeMap<u64, Followed>,
-    /// The tokens of those that the kernel will not tell about.
+    /// The watches whose process's exit the kernel will not report.
     polled: BTreeSet<u64>,
-    /// Fired watches that are to end this process, with the time and the status.
-    exits: Vec<(Arc<Watch>, Deadline, i32)>,
+    /// The watches that have fired, and are to end this process at that time.
+    exits: BTreeMap<u64, (Deadline, ForcedExit)>,
     worker: Option<(Arc<Poller>, JoinHandle<()>)>,
 }
 
@@ -31,51 +32,34 @@ fn reactor() -> MutexGuard<'static, Reactor> {
     lock(REACTOR.get())
 }
 
-/// Watches of one `Process` share an entry, since its descriptor can be registered only once.
-pub fn token(subject: &Subject) -> u64 {
-    match subject {
-        Subject::Pinned(process) => Arc::as_ptr(process).addr() as u64,
-        // Odd, which no such address is.
-        Subject::Parent(pid) => u64::from(pid.get().unsigned_abs()) * 2 + 1,
-    }
-}
-
 pub fn follow(subject: Subject, watch: &Arc<Watch>) -> io::Result<()> {
-    let reactor = &mut *reactor();
-    let (poller, token) = (reactor.poller()?, token(&subject));
-    let followed = reactor.followed.entry(token).or_insert_with(|| {
-        let registration = subject.handle().and_then(|handle| poller.add(handle, token));
-        if registration.is_none() && reactor.polled.insert(token) {
-            poller.wake();
-        }
-        Followed { subject, registration, watches: Vec::new() }
-    });
-    followed.watches.push(watch.clone());
+    let mut reactor = reactor();
+    let poller = reactor.poller()?;
+    let registration = subject.handle().and_then(|handle| poller.add(handle, watch.token));
+    if registration.is_none() {
+        reactor.polled.insert(watch.token);
+        poller.wake();
+    }
+    reactor.followed.insert(watch.token, Followed { watch: watch.clone(), subject, registration });
     Ok(())
 }
 
-pub fn fire_now(watch: &Arc<Watch>) -> io::Result<()> {
+pub fn fire_now(watch: &Watch) -> io::Result<()> {
     let mut reactor = reactor();
-    if watch.action.exit.is_some_and(|(grace, _)| !grace.is_zero()) {
+    if watch.action.exit.is_some_and(|exit| !exit.grace.is_zero()) {
         reactor.poller()?.wake();
     }
-    reactor.fire(watch.clone());
+    reactor.fire(watch);
     Ok(())
 }
 
 /// Drops the watch and its forced exit. If it was the last, the thread has ended on return.
-pub fn forget(watch: &Arc<Watch>) {
+pub fn forget(watch: &Watch) {
     let mut reactor = reactor();
-    reactor.exits.retain(|(other, ..)| !Arc::ptr_eq(other, watch));
-    if let Some(token) = watch.token
-        && let Some(followed) = reactor.followed.get_mut(&token)
-    {
-        followed.watches.retain(|other| !Arc::ptr_eq(other, watch));
-        if followed.watches.is_empty() {
-            reactor.unfollow(token);
-        }
-    }
-    if let Some((poller, thread)) = reactor.retire() {
+    reactor.exits.remove(&watch.token);
+    reactor.unfollow(watch.token);
+    // A thread whose poller is lost cannot be woken. It ends by itself if it ever wakes.
+    if let Some((poller, thread)) = reactor.retire().filter(|(poller, _)| !poller.is_lost()) {
         drop(reactor);
         poller.wake();
         let _ = thread.join();
@@ -83,15 +67,17 @@ pub fn forget(watch: &Arc<Watch>) {
 }
 
 impl Reactor {
-    /// Starts the thread if there is none. It takes no signal, so that the main thread gets them.
+    /// Starts the thread if there is none, or if other code has closed that thread's descriptors.
     fn poller(&mut self) -> io::Result<Arc<Poller>> {
-        if let Some((poller, _)) = &self.worker {
+        if let Some((poller, _)) = self.worker.as_ref().filter(|(poller, _)| !poller.is_lost()) {
             return Ok(poller.clone());
         }
         let poller = Arc::new(Poller::new()?);
         let (theirs, builder) =
             (poller.clone(), thread::Builder::new().name("hermes-procid".into()));
+        // The thread blocks every signal, so that the kernel delivers them to the host's threads.
         let thread = sys::with_signals_blocked(|| builder.spawn(move || run(&theirs)))?;
+        Vec::from_iter(self.followed.keys().copied()).into_iter().for_each(|it| self.poll(it));
         self.worker = Some((poller.clone(), thread));
         Ok(poller)
     }
@@ -101,32 +87,39 @@ impl Reactor {
         self.worker.take_if(|_| self.followed.is_empty() && self.exits.is_empty())
     }
 
-    fn unfollow(&mut self, token: u64) -> Vec<Arc<Watch>> {
+    fn unfollow(&mut self, token: u64) -> Option<Arc<Watch>> {
+        self.poll(token);
         self.polled.remove(&token);
-        self.unregister(token);
-        self.followed.remove(&token).map_or(Vec::new(), |followed| followed.watches)
+        Some(self.followed.remove(&token)?.watch)
     }
 
-    fn unregister(&mut self, token: u64) -> Option<()> {
-        let Followed { subject, registration, .. } = self.followed.get_mut(&token)?;
-        self.worker.as_ref()?.0.remove(subject.handle()?, registration.take()?);
-        Some(())
-    }
-
-    fn fire(&mut self, watch: Arc<Watch>) {
-        match (watch.settle(FIRED), watch.action.exit) {
-            (true, Some((grace, code))) if grace.is_zero() => sys::exit_now(code),
-            (true, Some((grace, code))) => self.exits.push((watch, Deadline::after(grace), code)),
-            _ => {}
+    /// Takes a watch out of the poller, and polls its process from now on.
+    fn poll(&mut self, token: u64) {
+        if let Some(followed) = self.followed.get_mut(&token)
+            && let (Some(registration), Some((poller, _))) =
+                (followed.registration.take(), &self.worker)
+        {
+            poller.remove(registration);
+            self.polled.insert(token);
         }
     }
 
-    /// An event is only a reason to look. If it is not borne out, the subject is polled from then on.
+    fn fire(&mut self, watch: &Watch) {
+        if let (true, Some(exit)) = (watch.settle(FIRED), watch.action.exit) {
+            if exit.grace.is_zero() {
+                exit.run();
+            }
+            self.exits.insert(watch.token, (Deadline::after(exit.grace), exit));
+        }
+    }
+
+    /// An event from the poller is only a reason to look. If the process turns out to be alive, the
+    /// event came from a descriptor that is no longer ours, or a moment early.
     fn look_at(&mut self, token: u64) {
-        if self.followed.get(&token).is_some_and(|followed| followed.subject.is_gone()) {
-            self.unfollow(token).into_iter().for_each(|watch| self.fire(watch));
-        } else if self.unregister(token).is_some() {
-            self.polled.insert(token);
+        if !self.followed.get(&token).is_some_and(|followed| followed.subject.is_gone()) {
+            self.poll(token);
+        } else if let Some(watch) = self.unfollow(token) {
+            self.fire(&watch);
         }
     }
 }
@@ -144,15 +137,14 @@ fn run(poller: &Arc<Poller>) {
             next_poll = Deadline::after(POLL_INTERVAL);
         }
         ready.into_iter().for_each(|token| reactor.look_at(token));
-        if let Some((.., code)) = reactor.exits.iter().find(|(_, when, _)| when.has_passed()) {
-            sys::exit_now(*code);
+        if let Some((_, exit)) = reactor.exits.values().find(|(when, _)| when.has_passed()) {
+            exit.run();
         }
         if reactor.retire().is_some() {
             return;
         }
         let polling = next_poll.left().filter(|_| !reactor.polled.is_empty());
-        let timeout =
-            soonest(reactor.exits.iter().map(|(_, when, _)| when.left()).chain([polling]));
+        let timeout = soonest(reactor.exits.values().map(|(when, _)| when.left()).chain([polling]));
         drop(reactor);
         ready = poller.wait(timeout);
     }

@@ -1,229 +1,302 @@
-//! The members of a tree that is being ended: finding, stopping and signalling them.
+//! The members of a tree that is being ended, and the part that each plays.
 //!
-//! A member holds no descriptor. Each step pins it anew, which verifies its identity.
+//! A member holds no descriptor. Each step opens one, which verifies the member's identity.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
-use std::thread;
-use std::time::{Duration, Instant};
 
-use super::Target;
-use crate::model::facts::Activity;
-use crate::model::kinship::{self, Report, Selection, Sent};
+use super::stops::Stops;
+use super::{Report, Target};
+use crate::model::facts::Status;
+use crate::model::kinship::{self, FAST_FORKER, Fence, Stage};
 use crate::model::pid::Pid;
-use crate::process::wait::{Deadline, InterruptCheck};
+use crate::model::supervisor::Supervisor;
 use crate::process::{Process, Relative};
 use crate::sys::{self, Family, unless_refused};
 
-/// A frozen tree is whole after two walks. More only chase a member that cannot be stopped.
-const MOST_WALKS: usize = 8;
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    /// Only walked through: the caller, and what is outside the target's fence.
+    Bystander,
+    /// We send it TERM, and KILL after the grace.
+    Plain,
+    /// One of the two processes of a supervisor of ours, which is asked to end its own scope.
+    Supervisor,
+    /// In a supervisor's scope. That supervisor sends it TERM, and we only KILL it.
+    Supervised,
+    /// A supervisor's `cleanup` command, or a descendant of that. It is waited for.
+    Cleanup,
+}
 
-struct Member {
-    process: Process,
-    /// False for one that is only walked through.
-    taken: bool,
-    sent: Sent,
-    /// When we stopped it, until we let it go on.
-    stopped: Option<Instant>,
-    /// It may not be signalled, so KILL is not worth waiting for.
-    refused: bool,
-    ended: bool,
+pub struct Member {
+    pub process: Process,
+    pub is_root: bool,
+    /// As of the last walk. `None` if it is hidden.
+    pub status: Option<Status>,
+    pub role: Role,
+    /// What its command line says, if it is a supervisor.
+    pub supervisor: Option<Supervisor>,
+    /// What the supervisors above it will end.
+    covered: Option<Fence>,
+    /// If it is a supervisor that has started its command: what it will end.
+    covers: Option<Fence>,
+    /// The PIDs that were listed as its children at the last walk.
+    pub children: BTreeSet<Pid>,
+    /// How many of those were alive, and less than a second old.
+    pub young_children: usize,
+    pub stage: Stage,
+    /// We may not signal it, so KILL is not worth waiting for.
+    pub refused: bool,
+    pub ended: bool,
+}
+
+impl Member {
+    pub fn is_pending(&self) -> bool {
+        self.role != Role::Bystander
+            && !self.ended
+            && !(self.refused && self.stage == Stage::Killed)
+    }
+
+    /// Whether a supervisor above it will ask it to end.
+    pub fn is_covered(&self) -> bool {
+        self.covered.is_some_and(|fence| fence.contains(self.status))
+    }
 }
 
 pub struct Roster<'a> {
-    target: &'a Target<'a>,
-    selection: Selection,
-    members: Vec<Member>,
+    pub(super) target: Target<'a>,
+    /// Parents come before their children.
+    pub(super) members: Vec<Member>,
     /// The last member to have had each PID.
     latest: BTreeMap<Pid, usize>,
     /// Children that the last walk could not identify. They are never signalled.
     unverified: Vec<Pid>,
-    freezing: bool,
+    /// Those inside it have had TERM from elsewhere.
+    pub(super) already_told: Option<Fence>,
+    /// A member was forking fast when it was signalled.
+    pub(super) met_a_forker: bool,
+    /// The whole tree has been asked to end, and not only its root.
+    pub(super) has_asked_all: bool,
 }
 
-impl Member {
-    fn is_pending(&self) -> bool {
-        self.taken && !self.ended && !(self.refused && self.sent == Sent::Kill)
+impl<'a> Roster<'a> {
+    pub fn new(target: Target<'a>) -> Self {
+        let (members, latest, unverified, already_told, met_a_forker, has_asked_all) =
+            Default::default();
+        Self { target, members, latest, unverified, already_told, met_a_forker, has_asked_all }
     }
 
-    /// Whether it was delivered.
-    fn signal(&mut self, pinned: &Process, signal: i32) -> io::Result<bool> {
-        let delivered = unless_refused(pinned.signal(signal))?;
-        self.refused = delivered.is_none();
-        self.ended |= delivered == Some(false);
-        Ok(delivered == Some(true))
+    /// Notes that the processes inside `fence` have had TERM, so that none gets it twice.
+    pub fn assume_told(&mut self, fence: Fence) {
+        self.already_told = Some(fence);
     }
 
-    fn stop(&mut self) -> io::Result<()> {
-        if self.taken && !self.ended && self.stopped.is_none() {
-            self.stopped = self.signal(&self.process.unpinned(), sys::STOP)?.then(Instant::now);
+    /// Whether TERM has been sent to anyone.
+    pub fn has_begun(&self) -> bool {
+        self.already_told.is_some() || self.members.iter().any(|member| member.stage >= Stage::Told)
+    }
+
+    /// Brings the list of members up to date. With `stops`, each fast forker is stopped and listed
+    /// again, since it would have new children by the time that it is signalled.
+    pub(super) fn walk(&mut self, mut stops: Option<&mut Stops>) -> io::Result<()> {
+        self.unverified.clear();
+        self.admit_root()?;
+        self.admit_strays()?;
+        let mut family = Family::default();
+        let mut at = 0;
+        while let Some(member) = self.members.get_mut(at) {
+            if !member.ended {
+                (member.children, member.young_children) = (BTreeSet::new(), 0);
+                self.add_children(at, &mut family)?;
+                if self.stop_if_forking(at, stops.as_deref_mut())? {
+                    family = Family::default();
+                }
+            }
+            at += 1;
         }
         Ok(())
     }
 
-    /// A fork that is under way when STOP arrives still adds a child.
-    fn await_stop(&self) -> io::Result<()> {
-        let Some(since) = self.stopped else { return Ok(()) };
-        loop {
-            let patience = match sys::activity(self.process.pid())? {
-                Activity::Stopped => return Ok(()),
-                Activity::Blocked => Duration::from_millis(50),
-                Activity::Running => Duration::from_secs(1),
-            };
-            match since.elapsed() {
-                waited if waited > patience => return Ok(()),
-                waited if waited < Duration::from_micros(200) => thread::yield_now(),
-                waited => thread::sleep(Duration::from_millis(5).min(waited / 4)),
+    /// Lists a member again just before it is signalled, until it has no new children or has turned
+    /// out to fork fast.
+    pub(super) fn catch_up_with(&mut self, at: usize, stops: Option<&mut Stops>) -> io::Result<()> {
+        for _ in 0..FAST_FORKER {
+            if !self.add_children(at, &mut Family::default())? {
+                break;
             }
         }
+        self.stop_if_forking(at, stops).map(drop)
     }
 
-    /// Sends what is `meant`, and then lets it go on.
-    fn release(&mut self, meant: Option<Sent>) -> io::Result<()> {
-        let pinned = self.process.unpinned();
-        let sent = meant.map_or(Ok(false), |meant| self.signal(&pinned, meant.signal()));
-        if let Some(meant) = meant.filter(|_| !self.ended || self.stopped.is_some()) {
-            self.sent = meant;
-        }
-        if self.stopped.take().is_some() {
-            self.signal(&pinned, sys::CONT)?;
-        }
-        sent.map(drop)
-    }
-}
-
-impl<'a> Roster<'a> {
-    pub fn new(target: &'a Target<'a>) -> io::Result<Self> {
-        let mut roster = Self {
-            target,
-            selection: Selection { caller: Pid::current(), group: target.group },
-            members: Vec::new(),
-            latest: BTreeMap::new(),
-            unverified: Vec::new(),
-            freezing: false,
+    fn stop_if_forking(&mut self, at: usize, stops: Option<&mut Stops>) -> io::Result<bool> {
+        let member = &self.members[at];
+        let stopped = match stops {
+            Some(stops) if member.young_children >= FAST_FORKER => stops.stop(member)?,
+            _ => false,
         };
-        roster.admit((target.root.unpinned(), None))?;
-        Ok(roster)
+        if stopped {
+            self.add_children(at, &mut Family::default())?;
+        }
+        Ok(stopped)
     }
 
-    fn admit(&mut self, (process, group): Relative) -> io::Result<()> {
-        if self.target.spared.contains(&process) {
+    fn admit_root(&mut self) -> io::Result<()> {
+        let root = self.target.root;
+        if self.members.first().is_some_and(|first| first.is_root && first.ended) {
             return Ok(());
+        }
+        let is_caller = root.pid() == Pid::current() && root.local_pid()?.is_some();
+        let status = if is_caller { None } else { unless_refused(root.status())?.flatten() };
+        if is_caller || status.is_some() || !root.has_ended()? {
+            let supervisor = self.as_supervisor(root, status)?;
+            self.admit((root.unpinned(), status), supervisor, None, false);
+        }
+        Ok(())
+    }
+
+    fn admit_strays(&mut self) -> io::Result<()> {
+        for pid in self.target.strays.map_or(Ok(Vec::new()), Family::strays)? {
+            let found = unless_refused(Process::relative(pid))?.flatten();
+            let in_group =
+                |(_, status): &Relative| Fence::Group(self.target.strays).contains(*status);
+            if let Some(stray) = found.filter(in_group).filter(|_| !self.latest.contains_key(&pid))
+            {
+                let supervisor = self.as_supervisor(&stray.0, stray.1)?;
+                self.admit(stray, supervisor, None, false);
+            }
+        }
+        Ok(())
+    }
+
+    /// Admits those of a member's children that this walk has not met. Returns whether there were any.
+    fn add_children(&mut self, at: usize, family: &mut Family) -> io::Result<bool> {
+        let (member, whole) = (&self.members[at], self.target.fence == Fence::Everything);
+        let (mut listed, now) = (Vec::new(), sys::start_clock());
+        let wanted = |pid: &Pid| {
+            let new = !member.children.contains(pid);
+            listed.extend(new.then_some(*pid));
+            new
+        };
+        let children = member.process.children(family, wanted, |pid, error| {
+            self.unverified.extend((whole && pid != Pid::current()).then_some(pid));
+            unless_refused::<()>(Err(error)).map(drop)
+        });
+        // A refusal must not save the rest of the tree. But if not even the root's children can be
+        // listed, a report would hide that nothing below it was ended.
+        let must_be_listed =
+            member.is_root && (member.role == Role::Bystander || may_signal(member));
+        let mut children = match children {
+            Err(error) if must_be_listed => return Err(error),
+            children => unless_refused(children)?.unwrap_or_default(),
+        };
+        children.sort_by_key(|(child, _)| kinship::birth_order(&child.marker));
+        let starts = children.iter().map(|(child, _)| child.marker.identity.start);
+        let member = &mut self.members[at];
+        member.young_children += starts.filter(|start| kinship::is_young(*start, now)).count();
+        member.children.extend(&listed);
+        self.admit_children(at, children)?;
+        Ok(!listed.is_empty())
+    }
+
+    fn as_supervisor(
+        &self,
+        process: &Process,
+        status: Option<Status>,
+    ) -> io::Result<Option<Supervisor>> {
+        if !status.is_some_and(|status| status.has_our_name) {
+            return Ok(None);
+        }
+        Ok(unless_refused(process.cmdline())?.flatten().and_then(Supervisor::with_argv))
+    }
+
+    fn admit_children(&mut self, at: usize, children: Vec<Relative>) -> io::Result<()> {
+        let kinds = children.iter().map(|(child, status)| self.as_supervisor(child, *status));
+        let kinds: Vec<_> = kinds.collect::<Result<_, _>>()?;
+        let parent = &mut self.members[at];
+        let mut cleanup_group = None;
+        // The command is a child of a supervisor's second process. The other children of its first
+        // process were there before it, and are outside its scope.
+        if let Some(supervisor) = &parent.supervisor
+            && parent.role == Role::Supervisor
+            && !kinds.contains(&parent.supervisor)
+        {
+            let command = children.first().map(|(_, status)| status.unwrap_or_default());
+            parent.covers = parent.covers.or(command.map(|it| supervisor.scope.around(it)));
+            // Of a supervisor's children, only `cleanup` shares its process group.
+            let group = parent.status.map(|status| Fence::Group(status.group));
+            cleanup_group = group.filter(|_| supervisor.cleans_up);
+        }
+        let covered = match parent.covered {
+            Some(Fence::Everything) => parent.covered,
+            above => parent.covers.or(above),
+        };
+        let below_cleanup = parent.role == Role::Cleanup;
+        for (child, supervisor) in children.into_iter().zip(kinds) {
+            let is_cleanup = below_cleanup || cleanup_group.is_some_and(|it| it.contains(child.1));
+            self.admit(child, supervisor, covered, is_cleanup);
+        }
+        Ok(())
+    }
+
+    /// Adds a process, or brings its member up to date.
+    fn admit(
+        &mut self,
+        (process, status): Relative,
+        supervisor: Option<Supervisor>,
+        covered: Option<Fence>,
+        is_cleanup: bool,
+    ) {
+        if self.target.spared.contains(&process) {
+            return;
         }
         let pid = process.pid();
         let known = self.latest.get(&pid).filter(|at| self.members[**at].process == process);
         let at = known.copied().unwrap_or_else(|| {
-            let (taken, refused, ended) = (false, false, false);
             self.members.push(Member {
+                is_root: process == *self.target.root,
                 process,
-                taken,
-                sent: Sent::Nothing,
-                stopped: None,
-                refused,
-                ended,
+                status,
+                role: Role::Bystander,
+                supervisor: None,
+                covered,
+                covers: None,
+                children: BTreeSet::new(),
+                young_children: 0,
+                stage: Stage::Late,
+                refused: false,
+                ended: false,
             });
             self.members.len() - 1
         });
         self.latest.insert(pid, at);
         let member = &mut self.members[at];
-        // One that leaves the group is let go, unless it has been told to end already.
-        let told = member.sent != Sent::Nothing || member.stopped.is_some();
-        member.taken = told || self.selection.takes(pid, group);
-        if self.freezing { member.stop() } else { Ok(()) }
+        (member.status, member.supervisor, member.covered) = (status, supervisor, covered);
+        // A process that leaves the fence is let go, unless it has been told to end already.
+        let taken = member.stage >= Stage::Told || self.target.fence.contains(status);
+        member.role = match member {
+            _ if !taken || pid == Pid::current() => Role::Bystander,
+            _ if is_cleanup => Role::Cleanup,
+            Member { supervisor: Some(_), .. } => Role::Supervisor,
+            _ if member.is_covered() => Role::Supervised,
+            _ => Role::Plain,
+        };
     }
 
-    /// Adds the descendants of every member. Returns whether there were new ones to end.
-    pub fn walk(&mut self) -> io::Result<bool> {
-        let known = self.members.len();
-        let mut family = Family::default();
-        self.unverified.clear();
-        for pid in self.target.strays.map_or(Ok(Vec::new()), Family::strays)? {
-            let found = unless_refused(Process::relative(pid))?.flatten();
-            let found =
-                found.map(|(process, status)| (process, status.and_then(|status| status.group)));
-            if let Some(stray) = found.filter(|(_, group)| *group == self.target.strays) {
-                self.admit(stray)?;
-            }
-        }
-        for at in 0.. {
-            let Some(member) = self.members.get(at) else { break };
-            if member.ended {
-                continue;
-            }
-            member.await_stop()?;
-            let children = member.process.unpinned().children(&mut family, |pid, error| {
-                self.unverified.extend(self.selection.takes(pid, None).then_some(pid));
-                unless_refused::<()>(Err(error)).map(drop)
-            });
-            // If not even the root's children can be listed, a report would hide that.
-            let children = if at == 0 && !member.refused {
-                Some(children?)
-            } else {
-                unless_refused(children)?
-            };
-            children.into_iter().flatten().try_for_each(|child| self.admit(child))?;
-        }
-        Ok(self.members[known..].iter().any(|member| member.taken))
-    }
-
-    /// Stops the tree until all of it is known, and then signals it. Nothing stays stopped.
-    pub fn freeze_and_send(&mut self, meant: Sent) -> io::Result<()> {
-        sys::with_signals_blocked(|| {
-            self.freezing = true;
-            let mut result = self.freeze();
-            self.freezing = false;
-            let meant = result.is_ok().then_some(meant);
-            // The youngest first. A parent that wakes must not find its children stopped, and the
-            // kernel sends HUP to a group that is orphaned while one of its members is.
-            let live = self.members.iter_mut().filter(|member| member.taken && !member.ended);
-            let mut live = Vec::from_iter(live);
-            live.sort_by_key(|member| kinship::birth_order(&member.process.marker));
-            for member in live.into_iter().rev() {
-                result = result.and(member.release(meant));
-            }
-            result
-        })
-    }
-
-    fn freeze(&mut self) -> io::Result<()> {
-        self.members.iter_mut().try_for_each(Member::stop)?;
-        for _ in 0..MOST_WALKS {
-            if !self.walk()? {
-                break;
-            }
-        }
-        Ok(())
-    }
-
-    /// Waits for each member in turn. Once the deadline has passed, it only notes who has ended.
-    pub fn wait(&mut self, deadline: Deadline, interrupt: InterruptCheck<'_>) -> io::Result<()> {
-        for member in self.members.iter_mut().filter(|member| member.is_pending()) {
-            let mut checked = Ok(());
-            let ended = member.process.unpinned().wait_gone(deadline, &mut || {
-                checked = interrupt();
-                checked.as_ref().map_err(|_| io::ErrorKind::Interrupted.into()).copied()
-            });
-            checked?;
-            member.ended = unless_refused(ended)?.unwrap_or(false);
-        }
-        Ok(())
-    }
-
-    pub fn pending(&self) -> usize {
-        self.members.iter().filter(|member| member.is_pending()).count()
-    }
-
-    pub fn report(mut self) -> io::Result<Report> {
+    pub(super) fn report(&self) -> io::Result<Report> {
         let mut report = Report::default();
-        for member in
-            self.latest.values().map(|at| &self.members[*at]).filter(|member| member.taken)
-        {
-            let ended = member.ended
-                || unless_refused(member.process.unpinned().has_ended())? == Some(true);
-            report.add(member.process.pid(), member.sent, ended);
+        let members = self.latest.values().map(|at| &self.members[*at]);
+        for member in members.filter(|member| member.role != Role::Bystander) {
+            let ended = member.ended || unless_refused(member.process.has_ended())? == Some(true);
+            report.add(member.process.pid(), member.stage, ended);
         }
-        self.unverified.retain(|pid| !self.latest.contains_key(pid));
-        report.survivors.append(&mut self.unverified);
+        report
+            .survivors
+            .extend(self.unverified.iter().filter(|pid| !self.latest.contains_key(pid)));
         Ok(report)
     }
+}
+
+/// Asks the kernel with signal 0, which is not delivered.
+fn may_signal(member: &Member) -> bool {
+    !matches!(unless_refused(member.process.signal(0)), Ok(None))
 }

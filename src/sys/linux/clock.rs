@@ -69,10 +69,13 @@ pub fn start_of(ticks: u64) -> io::Result<Option<u64>> {
     Ok(known_offset()?.map(|offset| shown.wrapping_sub(offset).max(0) as u64))
 }
 
+pub fn start_clock() -> u64 {
+    let shown = Duration::try_from(clock_gettime(ClockId::Boottime)).unwrap_or_default();
+    (shown.as_nanos() as u64).saturating_add_signed(clock_offset().unwrap_or(0).saturating_neg())
+}
+
 /// Sleeps until the clock tick of `start` is over, so that no new process can get the same start.
 pub fn outlast_start(start: u64) {
-    let now = Duration::try_from(clock_gettime(ClockId::Boottime)).unwrap_or_default();
-    let shown = start.saturating_add_signed(clock_offset().unwrap_or(0));
-    let left = Duration::from_nanos(shown.saturating_add(TICK)).saturating_sub(now);
-    thread::sleep(left.min(Duration::from_nanos(TICK)));
+    let left = start.saturating_add(TICK).saturating_sub(start_clock());
+    thread::sleep(Duration::from_nanos(left.min(TICK)));
 }

@@ -12,7 +12,8 @@ use crate::sys::PerProcess;
 
 #[derive(Default)]
 pub struct Family {
-    /// Every process's children, from one scan of `/proc`, where the quick way fails.
+    /// Every process's children, from one scan of `/proc`. It is made only if the `children` files
+    /// are missing or keep changing.
     scan: Option<BTreeMap<i32, Vec<Pid>>>,
 }
 
@@ -26,18 +27,24 @@ pub fn adopt_orphans() -> bool {
     rustix::process::set_child_subreaper(Some(rustix::process::getpid())).is_ok()
 }
 
-/// Each thread lists the children that it started. `None` if a list is missing.
-fn listed(pid: Pid) -> io::Result<Option<BTreeSet<Pid>>> {
-    // The folder has a link for each thread, and that count is cheaper than its entries.
-    let links = std::fs::metadata(format!("/proc/{pid}/task")).map_err(hidden)?.nlink();
-    let threads = if links == 3 { vec![pid] } else { proc::threads(pid).map_err(hidden)? };
+/// The children of all its threads, and whether it has only one thread. `None` if the main
+/// thread's list is missing.
+fn listed(pid: Pid) -> io::Result<Option<(BTreeSet<Pid>, bool)>> {
+    // The folder's link count is 2 plus the threads, and is cheaper to read than its entries.
+    let alone = std::fs::metadata(format!("/proc/{pid}/task")).map_err(hidden)?.nlink() == 3;
+    let threads = if alone { vec![pid] } else { proc::threads(pid).map_err(hidden)? };
     let mut children = BTreeSet::new();
-    for thread in threads {
-        let Some(list) = optional(proc::read(pid, thread, "children"))? else { return Ok(None) };
-        children
-            .extend(String::from_utf8_lossy(&list).split_whitespace().flat_map(proc::parse_pid));
+    // A thread that ends hands its children to the oldest live thread, so that is read last.
+    for thread in threads.into_iter().rev() {
+        match optional(proc::read(pid, thread, "children"))? {
+            Some(list) => children.extend(
+                String::from_utf8_lossy(&list).split_whitespace().flat_map(proc::parse_pid),
+            ),
+            None if thread == pid => return Ok(None),
+            None => {}
+        }
     }
-    Ok(Some(children))
+    Ok(Some((children, alone)))
 }
 
 fn scan() -> io::Result<BTreeMap<i32, Vec<Pid>>> {
@@ -55,16 +62,17 @@ fn scan() -> io::Result<BTreeMap<i32, Vec<Pid>>> {
 impl Family {
     pub fn children(&mut self, pid: Pid) -> io::Result<Vec<Pid>> {
         // The kernel skips an entry only when one that it has just listed is reaped. So a list is
-        // whole if all that it names are still there afterwards.
+        // whole if all that it names are still there afterwards. With several threads even an
+        // empty list is read again, since a child moves when the thread that spawned it ends.
         let mut earlier: Option<BTreeSet<Pid>> = None;
         for _ in 0..if has_children_files() { 4 } else { 0 } {
             let later = listed(pid)?;
-            if let Some(later) = &later
-                && earlier.map_or(later.is_empty(), |earlier| earlier.is_subset(later))
+            if let Some((later, alone)) = &later
+                && earlier.map_or(*alone && later.is_empty(), |earlier| earlier.is_subset(later))
             {
                 return Ok(later.iter().copied().collect());
             }
-            earlier = later;
+            earlier = later.map(|(children, _)| children);
         }
         let scan = match &mut self.scan {
             Some(scan) => scan,
@@ -73,7 +81,7 @@ impl Family {
         Ok(scan.get(&pid.get()).cloned().unwrap_or_default())
     }
 
-    /// None: the supervisor adopts every orphan.
+    /// Always empty: on Linux the supervisor adopts every orphan.
     pub fn strays(_group: Pid) -> io::Result<Vec<Pid>> {
         Ok(Vec::new())
     }

@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 
 use nix::errno::Errno;
 
@@ -34,7 +34,8 @@ impl Handle {
             Ok(pidfd) => Anchor::Pidfd(pidfd),
             Err(error) if error.raw_os_error() == Some(libc::ESRCH) => return Ok(Sighting::Absent),
             Err(error) if Doubt::of(&error) == Doubt::Shortage => return Err(error),
-            // A thread's id, an old kernel and a filter cannot be told apart by the error.
+            // The error does not say whether the PID is a thread's, the kernel is too old, or a
+            // seccomp filter refused. `/proc` does.
             Err(_) => match status(pid)? {
                 Sighting::Absent => return Ok(Sighting::Absent),
                 Sighting::Thread => return Ok(Sighting::Thread),
@@ -44,7 +45,22 @@ impl Handle {
         Ok(Sighting::Live(Self { pid, anchor }))
     }
 
-    pub(super) fn pidfd(&self) -> Option<&Pidfd> {
+    pub fn keep(self) -> Self {
+        match self.anchor {
+            Anchor::Pidfd(pidfd) => Self { anchor: Anchor::Pidfd(Pidfd(pidfd.0.keep())), ..self },
+            Anchor::Start(_) => self,
+        }
+    }
+
+    pub fn is_lost(&self) -> bool {
+        self.pidfd().is_some_and(|pidfd| pidfd.0.is_lost())
+    }
+
+    pub fn exit_source(&self) -> Option<BorrowedFd<'_>> {
+        self.pidfd().map(AsFd::as_fd)
+    }
+
+    fn pidfd(&self) -> Option<&Pidfd> {
         match &self.anchor {
             Anchor::Pidfd(pidfd) => Some(pidfd),
             Anchor::Start(_) => None,
@@ -65,7 +81,8 @@ impl Handle {
     }
 
     pub fn signal(&self, signal: i32) -> io::Result<bool> {
-        // The folder stays that of the process that had the PID when it was opened: so open first.
+        // An open `/proc/PID` can stand in for a pidfd. It means whoever had the PID when it was
+        // opened, so open it first and verify afterwards.
         let folder = match self.anchor {
             Anchor::Pidfd(_) => None,
             Anchor::Start(_) => proc::optional(proc::open(&format!("/proc/{}", self.pid)))?,

@@ -1,6 +1,9 @@
 //! Linux and Android: pidfds where the kernel allows them, and `/proc`.
 
+mod anchor;
 mod clock;
+mod descriptor;
+mod environment;
 mod family;
 mod features;
 mod filesystem;
@@ -8,15 +11,20 @@ mod handle;
 mod pidfd;
 mod poller;
 mod proc;
+mod signals;
 mod system;
 mod table;
 mod witness;
 
-pub use clock::{boot_time, clock_offset, outlast_start};
+pub(super) use anchor::LockAnchor;
+pub use clock::{boot_time, clock_offset, outlast_start, start_clock};
+pub use environment::{all_pids, variable};
 pub use family::{Family, adopt_orphans};
 pub use features::features;
 pub use handle::Handle;
 pub use poller::{Poller, Registration};
+pub use signals::{END_REQUEST, Mask, Signals};
+pub(super) use signals::{forbid_core_dump, set_default_action};
 pub use system::system;
-pub use table::{activity, cmdline, parent, status};
+pub use table::{activity, cmdline, parent, status, tracer};
 pub use witness::{ask_witness, hold_witness};

@@ -9,14 +9,15 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use rustix::process::{PidfdFlags, pidfd_open};
 
+use super::descriptor::Descriptor;
 use crate::model::pid::Pid;
 use crate::sys::PerProcess;
 
 const PIDFS_MAGIC: u32 = 0x5049_4446;
 const GET_PID_NAMESPACE: u32 = 0xFF05;
 
-/// Before version 12, Android kills a process that makes a system call unknown to its C library.
-/// A glibc program under proot is subject to that too, so this is no matter of the build's target.
+/// Before version 12, Android kills a process that makes a system call unknown to its C library,
+/// such as `pidfd_open`. That also hits a glibc build under proot, so it is checked at run time.
 pub fn on_android() -> bool {
     static FOUND: PerProcess<bool> = PerProcess::new();
     cfg!(target_os = "android") || *FOUND.get_or(|| Path::new("/system/bin/app_process").exists())
@@ -32,21 +33,23 @@ pub fn send_signal(target: BorrowedFd<'_>, signal: i32) -> Option<nix::Result<()
         return None;
     }
     let sent = send(target.as_raw_fd()).map(drop);
-    // A filter's EPERM looks like the kernel's, but a filter gives it for a bad descriptor too.
+    // EPERM may come from the kernel (no permission) or from a seccomp filter (no such call). For an
+    // invalid descriptor the kernel answers EBADF, whereas a filter gives the same error again.
     (sent.is_ok() || send(-1) == Err(Errno::EBADF)).then_some(sent)
 }
 
-pub struct Pidfd(OwnedFd);
+pub struct Pidfd(pub Descriptor);
 
 impl Pidfd {
     pub fn open(pid: Pid) -> io::Result<Self> {
         match rustix::process::Pid::from_raw(pid.get()) {
-            Some(pid) if !on_android() => Ok(Self(pidfd_open(pid, PidfdFlags::empty())?)),
+            Some(pid) if !on_android() => Ok(Self(pidfd_open(pid, PidfdFlags::empty())?.into())),
             _ => Err(io::ErrorKind::Unsupported.into()),
         }
     }
 
-    /// Before pidfs, all pidfds share one inode. On a 32-bit kernel its numbers wrap.
+    /// The pidfd's inode number, where that identifies the process: before pidfs (Linux 6.9) all
+    /// pidfds share one inode, and on a 32-bit kernel the numbers wrap.
     pub fn unique(&self) -> io::Result<Option<u64>> {
         static ON_PIDFS: PerProcess<bool> = PerProcess::new();
         let on_pidfs = || rustix::fs::fstatfs(self).is_ok_and(|fs| fs.f_type as u32 == PIDFS_MAGIC);
@@ -57,7 +60,7 @@ impl Pidfd {
     }
 
     pub fn has_ended(&self) -> io::Result<bool> {
-        // While a thread execs, the main thread that it replaces looks dead for an instant.
+        // Asked twice: while another thread calls exec, the main thread looks dead for an instant.
         Ok(self.is_readable()? && self.is_readable()?)
     }
 
@@ -76,7 +79,7 @@ impl Pidfd {
     pub fn namespace(&self) -> io::Result<u64> {
         // SAFETY: the request takes no memory, and returns a new descriptor that we then own.
         let namespace = unsafe {
-            let fd = libc::ioctl(self.0.as_raw_fd(), GET_PID_NAMESPACE as _, 0usize);
+            let fd = libc::ioctl(self.as_fd().as_raw_fd(), GET_PID_NAMESPACE as _, 0usize);
             OwnedFd::from_raw_fd(Errno::result(fd)?)
         };
         Ok(rustix::fs::fstat(namespace)?.st_ino)

@@ -27,15 +27,18 @@ pub fn io_error(error: ProcError) -> io::Error {
     }
 }
 
+/// A line of a `status` file. procfs's parser fails on a process name that is not UTF-8.
+pub fn status_field<'a>(status: &'a [u8], name: &str) -> Option<&'a str> {
+    let mut lines = status.split(|byte| *byte == b'\n');
+    Some(str::from_utf8(lines.find_map(|line| line.strip_prefix(name.as_bytes()))?).ok()?.trim())
+}
+
 /// Fails if `/proc` is missing, or mounted from another PID namespace.
 pub fn verify() -> io::Result<()> {
-    // Not procfs's `status`, which fails on a name that is not UTF-8.
     let status = optional(fs::read("/proc/self/status"))?.unwrap_or_default();
-    let status = String::from_utf8_lossy(&status);
     // NSpid has one number for each namespace from that of /proc down to ours.
-    let field = |name| status.lines().find_map(|line| line.strip_prefix(name));
-    let shown = field("NSpid:").or_else(|| field("Pid:"));
-    if shown.and_then(|shown| shown.trim().parse().ok()) == Some(Pid::current().get()) {
+    let shown = status_field(&status, "NSpid:").or_else(|| status_field(&status, "Pid:"));
+    if shown.and_then(parse_pid) == Some(Pid::current()) {
         return Ok(());
     }
     Err(Doubt::Refusal.because("/proc is not mounted, or is that of another PID namespace"))

@@ -39,11 +39,11 @@ pub fn hidden(error: io::Error) -> io::Error {
 
 pub fn status(pid: Pid) -> io::Result<Sighting<Status>> {
     let mut read = proc::stat(pid, pid);
-    if !read.as_ref().is_ok_and(|stat| !stat.has_ended() && !stat.is_thread()) {
+    if !read.as_ref().is_ok_and(|stat| !stat.has_ended() && stat.exit_signal > 0) {
         match probe(pid) {
             Sighting::Absent => return Ok(Sighting::Absent),
             Sighting::Thread => return Ok(Sighting::Thread),
-            // While a thread execs, the main thread that it replaces looks dead for an instant.
+            // Read again: while another thread calls exec, the main thread looks dead for an instant.
             Sighting::Live(()) => read = proc::stat(pid, pid),
         }
     }
@@ -53,6 +53,10 @@ pub fn status(pid: Pid) -> io::Result<Sighting<Status>> {
             start: clock::start_of(stat.ticks)?,
             parent: Pid::new(stat.parent),
             group: Pid::new(stat.group),
+            session: Pid::new(stat.session),
+            stopped: stat.state == b'T',
+            busy: matches!(stat.state, b'R' | b'D'),
+            has_our_name: stat.has_our_name,
         })),
         Err(_) if has_ended_unseen(pid) => Ok(Sighting::Absent),
         Err(error) => Err(hidden(error)),
@@ -84,6 +88,12 @@ pub fn activity(pid: Pid) -> io::Result<Activity> {
 
 pub fn parent() -> io::Result<Parent> {
     Ok(Pid::new(std::os::unix::process::parent_id()).map_or(Parent::Outside, Parent::Is))
+}
+
+pub fn tracer() -> io::Result<Option<Pid>> {
+    let status = std::fs::read("/proc/thread-self/status");
+    let status = proc::optional(status)?.unwrap_or_default();
+    Ok(proc::status_field(&status, "TracerPid:").and_then(proc::parse_pid))
 }
 
 /// Not procfs's `cmdline`, which drops empty arguments and fails on invalid UTF-8.

@@ -1,30 +1,25 @@
-//! A lock that lasts exactly as long as this process's program.
-//!
-//! The lock belongs to an open file description that only a memory mapping keeps alive. No
-//! descriptor is left to be closed or inherited, a fork skips the mapping, and exec or exit ends it.
-#![allow(unsafe_code)]
+//! The witness: a lock that lasts until this process exits or calls exec.
 
 use std::fs::File;
 use std::io;
 use std::io::ErrorKind::{InvalidInput, NotADirectory, NotFound};
-use std::num::NonZeroUsize;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Mutex;
 
-use nix::fcntl::{FcntlArg, fcntl};
-use nix::sys::mman::{MapFlags, MmapAdvise, ProtFlags, madvise, mmap, munmap};
 use rustix::fs::{AtFlags, Mode, OFlags, StatxFlags};
 use rustix::rand::{GetRandomFlags, getrandom};
 
+use super::anchor::LockAnchor;
 use super::filesystem::FileSystem;
 use super::pidfd::on_android;
 use crate::model::facts::{LockState, Witness, digest};
-use crate::sys::posix::without_forks;
+use crate::sys::posix::byte_lock::{self, Lock};
+use crate::sys::posix::private_file::PrivateFile;
 use crate::sys::{PerProcess, lock};
 
 struct WitnessFile {
-    file: File,
+    file: PrivateFile,
     id: u64,
     file_system: FileSystem,
 }
@@ -33,14 +28,15 @@ impl WitnessFile {
     /// Opens read-only, which is enough for a shared lock, so that several users can use one file.
     fn open(path: &Path, create: OFlags) -> io::Result<Self> {
         let flags = create | OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-        let file = File::from(rustix::fs::open(path, flags, Mode::from_raw_mode(0o666))?);
+        let mode = Mode::from_raw_mode(0o666);
+        let file = PrivateFile::open(|| Ok(File::from(rustix::fs::open(path, flags, mode)?)))?;
         let metadata = file.metadata()?;
         if !metadata.is_file() {
             return Err(io::Error::new(InvalidInput, "the witness is not a regular file"));
         }
         let file_system = FileSystem::of(&file)?;
         // The creation time tells this file from a later one that reuses its inode number.
-        let statx = || rustix::fs::statx(&file, "", AtFlags::EMPTY_PATH, StatxFlags::BTIME).ok();
+        let statx = || rustix::fs::statx(&*file, "", AtFlags::EMPTY_PATH, StatxFlags::BTIME).ok();
         let born = (!on_android()).then(statx).flatten().map(|statx| statx.stx_btime);
         let (seconds, nanos) = born.map_or((0, 0), |born| (born.tv_sec, born.tv_nsec));
         let parts = [file_system.volume(), metadata.ino(), seconds as u64, nanos.into()];
@@ -49,51 +45,29 @@ impl WitnessFile {
     }
 }
 
-fn byte(kind: libc::c_int, offset: u64) -> io::Result<libc::flock> {
-    // SAFETY: all zeros is a valid `flock`, whose padding differs between targets.
-    let mut range: libc::flock = unsafe { std::mem::zeroed() };
-    range.l_type = kind as _;
-    range.l_start = offset.try_into().map_err(io::Error::other)?;
-    range.l_len = 1;
-    Ok(range)
-}
-
-/// Takes the lock, and maps the file so that the lock outlasts the descriptor.
-fn lock_for_life(file: File, offset: u64) -> io::Result<()> {
-    fcntl(&file, FcntlArg::F_OFD_SETLK(&byte(libc::F_RDLCK, offset)?))?;
-    // SAFETY: the mapping is new, and can be neither read nor written.
-    unsafe {
-        let page =
-            mmap(None, NonZeroUsize::MIN, ProtFlags::PROT_NONE, MapFlags::MAP_PRIVATE, &file, 0)?;
-        madvise(page, 1, MmapAdvise::MADV_DONTFORK)
-            .or_else(|error| munmap(page, 1).and(Err(error)))?;
-    }
-    Ok(())
-}
-
 pub fn hold_witness(path: &Path) -> io::Result<Option<Witness>> {
-    /// Each file that was tried, and whether its lock held.
-    static TRIED: PerProcess<Mutex<Vec<(Witness, bool)>>> = PerProcess::new();
+    /// A file that was tried, and the anchor of its lock if that held.
+    type Tried = (Witness, Option<LockAnchor>);
+    static TRIED: PerProcess<Mutex<Vec<Tried>>> = PerProcess::new();
     let mut tried = lock(TRIED.get());
-    without_forks(|| {
-        let opened = WitnessFile::open(path, OFlags::CREATE)?;
-        let id = opened.id;
-        if let Some((witness, held)) = tried.iter().find(|(witness, _)| witness.file == id) {
-            return Ok(held.then_some(*witness));
-        }
-        let mut random = [0; 8];
-        getrandom(&mut random, GetRandomFlags::empty())?;
-        let offset = u64::from_ne_bytes(random) >> 2;
-        let witness = Witness { file: id, offset, local: opened.file_system.is_local()? };
-        if lock_for_life(opened.file, witness.offset).is_err() {
-            return Ok(None);
-        }
-        // On overlayfs a mapping refers to the underlying file, not to the open file description
-        // that has the lock, so the lock was lost when the descriptor closed.
-        let held = ask_witness(path, &witness)? == LockState::Held;
-        tried.push((witness, held));
-        Ok(held.then_some(witness))
-    })
+    let WitnessFile { file, id, file_system } = WitnessFile::open(path, OFlags::CREATE)?;
+    if let Some((witness, anchor)) = tried.iter().find(|(witness, _)| witness.file == id) {
+        return Ok(anchor.as_ref().map(|_| *witness));
+    }
+    let mut random = [0; 8];
+    getrandom(&mut random, GetRandomFlags::empty())?;
+    let offset = u64::from_ne_bytes(random) >> 2;
+    let witness = Witness { file: id, offset, local: file_system.is_local()? };
+    let (Ok(true), Ok(anchor)) =
+        (byte_lock::set(&file, offset, Lock::Shared), LockAnchor::new(&file))
+    else {
+        return Ok(None);
+    };
+    drop(file);
+    // On overlayfs the anchor has no effect, so the lock went with the descriptor.
+    let held = ask_witness(path, &witness)? == LockState::Held;
+    tried.push((witness, held.then_some(anchor)));
+    Ok(held.then_some(witness))
 }
 
 pub fn ask_witness(path: &Path, witness: &Witness) -> io::Result<LockState> {
@@ -103,19 +77,11 @@ pub fn ask_witness(path: &Path, witness: &Witness) -> io::Result<LockState> {
         }
         found => found?,
     };
-    let asked = byte(libc::F_WRLCK, witness.offset)?;
-    let mut holder = asked;
-    Ok(match fcntl(&found.file, FcntlArg::F_OFD_GETLK(&mut holder)) {
-        Ok(_) if holder.l_type == libc::F_UNLCK as libc::c_short && found.id == witness.file => {
+    Ok(match byte_lock::get(&found.file, witness.offset) {
+        Ok(Some(Lock::Free)) if found.id == witness.file => {
             LockState::Free { local: found.file_system.is_local()? }
         }
-        // Someone's lock on the whole file says nothing about ours.
-        Ok(_)
-            if holder.l_type == libc::F_RDLCK as libc::c_short
-                && (holder.l_start, holder.l_len) == (asked.l_start, 1) =>
-        {
-            LockState::Held
-        }
+        Ok(Some(Lock::Shared)) => LockState::Held,
         _ => LockState::Unknown,
     })
 }

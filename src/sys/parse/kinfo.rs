@@ -71,6 +71,8 @@ fn status(record: &Record) -> Option<Status> {
         start: start(record),
         parent: displaced.or(Pid::new(int(record, E_PPID))),
         group: Pid::new(int(record, E_PGID)),
+        stopped: record[P_STAT] == SSTOP,
+        ..Status::default()
     })
 }
 
@@ -131,6 +133,7 @@ mod tests {
             start: Some(1_783_705_305_820_001_000),
             parent: Some(pid(400)),
             group: Some(pid(300)),
+            ..Status::default()
         };
         assert_eq!(seen(&[]), Some(expected));
     }

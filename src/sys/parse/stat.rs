@@ -5,16 +5,22 @@
 
 use std::str::FromStr;
 
+use crate::model::facts::EXECUTABLE;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stat {
     pub state: u8,
     pub parent: i32,
     pub group: i32,
+    pub session: i32,
     pub threads: u32,
     /// The start, with the reader's time-namespace offset.
     pub ticks: u64,
-    /// -1 for a thread other than the main one.
+    /// It has an address space into which no program has been loaded yet.
+    pub in_exec: bool,
+    /// -1 for a thread other than the main one, except on gVisor, which gives 0.
     pub exit_signal: i32,
+    pub has_our_name: bool,
 }
 
 impl Stat {
@@ -36,13 +42,18 @@ pub fn parse(text: &[u8]) -> Option<Stat> {
     // The name may hold any byte, but no later field holds a parenthesis.
     let name_end = text.iter().rposition(|byte| *byte == b')')?;
     let mut fields = text[name_end..].split(|byte| *byte == b' ');
+    let name_start = text[..name_end].iter().position(|byte| *byte == b'(')? + 1;
     Some(Stat {
         state: *fields.nth(1)?.first()?,
         parent: number(fields.next())?,
         group: number(fields.next())?,
-        threads: number(fields.nth(14))?,
+        session: number(fields.next())?,
+        threads: number(fields.nth(13))?,
         ticks: number(fields.nth(1))?,
-        exit_signal: number(fields.nth(15))?,
+        // Fields 23 and 26: the size of its memory, and the address of its code.
+        in_exec: (fields.next()? != b"0") & (fields.nth(2)? == b"0"),
+        exit_signal: number(fields.nth(11))?,
+        has_our_name: &text[name_start..name_end] == EXECUTABLE.as_bytes(),
     })
 }
 
@@ -58,13 +69,30 @@ mod tests {
 
     #[test]
     fn any_name_leaves_the_fields_in_place() {
-        let stat =
-            Stat { state: b'S', parent: 4, group: 5, threads: 20, ticks: 22, exit_signal: 38 };
+        let stat = Stat {
+            state: b'S',
+            parent: 4,
+            group: 5,
+            session: 6,
+            threads: 20,
+            ticks: 22,
+            in_exec: false,
+            exit_signal: 38,
+            has_our_name: false,
+        };
+        assert_eq!(parse(&line(b"hermes-procid")), Some(Stat { has_our_name: true, ..stat }));
         for name in [&b""[..], b"npm exec", b") Z 1 (", b"a\nb", b"\xff"] {
             assert_eq!(parse(&line(name)), Some(stat));
         }
         assert_eq!(parse(&line(b"cut")[..60]), None);
         assert_eq!(parse(b""), None);
+    }
+
+    #[test]
+    fn an_exec_is_under_way_while_there_is_memory_but_no_code() {
+        let text = String::from_utf8(line(b"x")).unwrap().replace(" 26 ", " 0 ");
+        assert!(parse(text.as_bytes()).unwrap().in_exec);
+        assert!(!parse(text.replace(" 23 ", " 0 ").as_bytes()).unwrap().in_exec);
     }
 
     #[test]

@@ -1,18 +1,12 @@
-//! Starting and reaping the supervisor's children. The library itself never reaps.
+//! Forking, reaping and signalling the supervisor's children. The library itself never reaps.
 #![allow(unsafe_code)]
 
-use std::fs::File;
-use std::io::{self, Write};
-use std::os::fd::BorrowedFd;
-use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
-use std::process::Command;
-use std::time::Duration;
+use std::io;
 
 use nix::errno::Errno;
-use nix::poll::{PollFd, PollFlags, poll};
 use nix::unistd::{self, ForkResult};
 
+use super::signals;
 use crate::model::pid::Pid;
 
 /// Which of our children.
@@ -24,46 +18,31 @@ pub enum Among {
 }
 
 /// How a child ended.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {
     Exited(i32),
     Signalled(i32),
 }
 
-/// Returns the child's PID in the parent. The child leads a new session.
-///
-/// Only for the executable, which has one thread.
-pub fn fork_into_session() -> io::Result<Option<Pid>> {
+/// What has happened to a child.
+#[derive(Clone, Copy)]
+pub enum Change {
+    Ended(Ending),
+    Stopped(i32),
+    Continued,
+}
+
+/// Returns the child's PID in the parent. Only for the executable, which has one thread.
+pub fn fork() -> io::Result<Option<Pid>> {
     // SAFETY: with one thread, no lock is held across the fork.
-    match unsafe { unistd::fork() }? {
-        ForkResult::Parent { child } => Ok(Pid::new(child.as_raw())),
-        ForkResult::Child => Ok(unistd::setsid().map(|_| None)?),
-    }
-}
-
-/// Starts `command` in a new session. It writes its PID to `report` itself, before it runs, so
-/// that the reader learns it even if we are killed at once.
-pub fn spawn_in_session(mut command: Command, mut report: UnixStream) -> io::Result<Pid> {
-    let prepare = move || {
-        unistd::setsid()?;
-        // A reader that has died is noticed by the caller.
-        let _ = report.write_all(&Pid::current().get().to_ne_bytes());
-        super::signals::reset()
-    };
-    // SAFETY: `prepare` makes only system calls.
-    let child = unsafe { command.pre_exec(prepare) }.spawn()?;
-    Ok(Pid::new(child.id()).expect("a child has a PID"))
-}
-
-/// Lets go of stdin and stdout, so that the other end sees it when the command closes them.
-pub fn release_stdio() -> io::Result<()> {
-    let null = File::options().read(true).write(true).open("/dev/null")?;
-    unistd::dup2_stdin(&null)?;
-    Ok(unistd::dup2_stdout(&null)?)
+    Ok(match unsafe { unistd::fork() }? {
+        ForkResult::Parent { child } => Pid::new(child.as_raw()),
+        ForkResult::Child => None,
+    })
 }
 
 /// nix has no `waitid` for macOS, and that of rustix does not say which child it found.
-fn wait(among: Among, flags: libc::c_int) -> io::Result<Option<(Pid, Ending)>> {
+fn wait(among: Among, flags: libc::c_int) -> io::Result<Option<(Pid, Change)>> {
     let (kind, id) = match among {
         Among::All => (libc::P_ALL, 0),
         Among::Only(pid) => (libc::P_PID, pid.get()),
@@ -72,47 +51,66 @@ fn wait(among: Among, flags: libc::c_int) -> io::Result<Option<(Pid, Ending)>> {
     // SAFETY: all zeros is a valid `siginfo_t`, in which `waitid` sets the fields that are read.
     let (pid, status, code) = unsafe {
         let mut info: libc::siginfo_t = std::mem::zeroed();
-        let flags = flags | libc::WEXITED | libc::WNOHANG;
         Errno::result(libc::waitid(kind, id as libc::id_t, &mut info, flags))?;
         (info.si_pid(), info.si_status(), info.si_code)
     };
-    let ending = match code {
-        libc::CLD_EXITED => Ending::Exited(status),
-        libc::CLD_KILLED | libc::CLD_DUMPED => Ending::Signalled(status),
+    let change = match code {
+        libc::CLD_EXITED => Change::Ended(Ending::Exited(status)),
+        libc::CLD_KILLED | libc::CLD_DUMPED => Change::Ended(Ending::Signalled(status)),
+        libc::CLD_STOPPED => Change::Stopped(status),
+        libc::CLD_CONTINUED => Change::Continued,
         _ => return Ok(None),
     };
-    Ok(Pid::new(pid).map(|pid| (pid, ending)))
+    Ok(Pid::new(pid).map(|pid| (pid, change)))
 }
 
-/// One of those children that has ended. It stays a zombie, which keeps its numbers from reuse.
-pub fn peek(among: Among) -> Option<(Pid, Ending)> {
-    wait(among, libc::WNOWAIT).ok()?
+const PEEK: libc::c_int = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT;
+
+/// Reaps one of those children that has ended, and says whether there was one.
+pub fn reap(among: Among) -> bool {
+    matches!(wait(among, libc::WEXITED | libc::WNOHANG), Ok(Some(_)))
 }
 
-pub fn reap(among: Among) -> Option<(Pid, Ending)> {
-    wait(among, 0).ok()?
+pub fn reap_all() {
+    while reap(Among::All) {}
+}
+
+/// Waits for the child to end, and reaps it.
+pub fn await_and_reap(child: Pid) {
+    let _ = wait(Among::Only(child), libc::WEXITED);
+}
+
+/// Reaps the other children that have ended, and says how `child` ended, if it has. It stays a
+/// zombie, which keeps its PID and its group's number from being reused.
+pub fn ending_of(child: Pid) -> Option<Ending> {
+    loop {
+        match wait(Among::All, PEEK).ok()?? {
+            (pid, Change::Ended(ending)) if pid == child => return Some(ending),
+            (pid, _) => reap(Among::Only(pid)).then_some(())?,
+        }
+    }
+}
+
+/// Whether the child has stopped or continued since the last call.
+pub fn stop_or_continue(child: Pid) -> Option<Change> {
+    let flags = libc::WSTOPPED | libc::WCONTINUED | libc::WNOHANG;
+    Some(wait(Among::Only(child), flags).ok()??.1)
 }
 
 /// Zombies count.
 pub fn exists(among: Among) -> bool {
-    wait(among, libc::WNOWAIT).is_ok()
+    wait(among, PEEK).is_ok()
 }
 
-/// Signals the child, or the group, only while an unreaped child of ours proves that it is ours.
-pub fn signal(among: Among, signal: i32) {
-    let target = match among {
-        Among::Only(pid) if exists(among) => pid.get(),
-        Among::Group(group) if exists(among) => -group.get(),
-        _ => return,
-    };
-    // SAFETY: no memory is passed.
-    unsafe { libc::kill(target, signal) };
-}
-
-/// The index of the last of `sources` to be readable. `None` on a signal, or after `timeout`.
-pub fn await_any(sources: &[BorrowedFd<'_>], timeout: Option<Duration>) -> Option<usize> {
-    let mut sources: Vec<_> =
-        sources.iter().map(|fd| PollFd::new(*fd, PollFlags::POLLIN)).collect();
-    poll(&mut sources, super::poll_timeout(timeout)).ok()?;
-    sources.iter().rposition(|source| source.any() == Some(true))
+/// Signals the child, or the group, only while an unreaped child of ours proves that its number has
+/// not been reused. Returns whether the signal was sent.
+pub fn signal(among: Among, signal: i32) -> bool {
+    match among {
+        Among::Only(pid) => exists(among) && signals::send(pid.get(), signal),
+        // To `kill`, group 1 would mean every process.
+        Among::Group(group) => {
+            group.get() > 1 && exists(among) && signals::send(-group.get(), signal)
+        }
+        Among::All => false,
+    }
 }

@@ -1,10 +1,12 @@
-//! Noticing a fork, and keeping one out of a few instructions.
+//! Noticing a fork, and keeping other threads from forking for a moment.
 #![allow(unsafe_code)]
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::thread;
 
 static FORKS: AtomicU64 = AtomicU64::new(0);
+/// How often this process has forked.
+static CHILDREN: AtomicU64 = AtomicU64::new(0);
 static HOOKED: AtomicBool = AtomicBool::new(false);
 // Two counts and no mutex, so that it does no harm if racing threads each install the hooks.
 static FORKING: AtomicU64 = AtomicU64::new(0);
@@ -18,6 +20,7 @@ extern "C" fn before_fork() {
 }
 
 extern "C" fn in_parent() {
+    CHILDREN.fetch_add(1, SeqCst);
     FORKING.fetch_sub(1, SeqCst);
 }
 
@@ -25,31 +28,52 @@ extern "C" fn in_child() {
     FORKS.fetch_add(1, SeqCst);
     FORKING.store(0, SeqCst);
     FORBIDDING.store(0, SeqCst);
+    super::private_file::close_in_child();
 }
 
-/// Comparing PIDs would not do: a child in a new namespace can have the number of its parent.
+/// How many forks lie between this process and the one that loaded this library. Comparing PIDs
+/// would not do: a child in a new PID namespace can have the same number as its parent.
 pub fn fork_count() -> u64 {
     if !HOOKED.load(SeqCst) {
-        // SAFETY: the hooks touch only atomics, and an extension module is never unloaded.
+        // SAFETY: the hooks neither block nor allocate, and an extension module is never unloaded.
         unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) };
         HOOKED.store(true, SeqCst);
     }
     FORKS.load(SeqCst)
 }
 
-/// Makes other threads' forks wait, so that no child inherits a descriptor that `work` opens.
-#[cfg(not(target_os = "macos"))]
-pub fn without_forks<T>(work: impl FnOnce() -> T) -> T {
+/// While it exists, `fork` in other threads waits. Do nothing that can block meanwhile.
+pub struct NoForks(());
+
+pub fn forbid_forks() -> NoForks {
     fork_count();
     loop {
         FORBIDDING.fetch_add(1, SeqCst);
+        let guard = NoForks(());
         if FORKING.load(SeqCst) == 0 {
-            break;
+            return guard;
         }
-        FORBIDDING.fetch_sub(1, SeqCst);
+        drop(guard);
         thread::yield_now();
     }
-    let result = work();
-    FORBIDDING.fetch_sub(1, SeqCst);
-    result
+}
+
+impl Drop for NoForks {
+    fn drop(&mut self) {
+        FORBIDDING.fetch_sub(1, SeqCst);
+    }
+}
+
+/// Repeats `work` until no thread has forked during it, and then forbids forks. So no child has a
+/// copy of what it opened, and yet no fork has to wait for a slow file system.
+pub fn between_forks<T, E>(work: impl Fn() -> Result<T, E>) -> Result<(T, NoForks), E> {
+    fork_count();
+    loop {
+        let before = CHILDREN.load(SeqCst);
+        let result = work()?;
+        let guard = forbid_forks();
+        if CHILDREN.load(SeqCst) == before {
+            return Ok((result, guard));
+        }
+    }
 }

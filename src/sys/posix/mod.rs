@@ -1,19 +1,32 @@
 //! What Linux and macOS share.
 #![allow(unsafe_code)]
 
+use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 pub use libc::{SIGCONT as CONT, SIGKILL as KILL, SIGSTOP as STOP, SIGTERM as TERM};
-use nix::poll::PollTimeout;
-use nix::sys::signal::{SigSet, SigmaskHow};
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
+use super::Handle;
+
+pub(super) mod byte_lock;
 pub mod children;
+pub mod descriptors;
+pub mod entry;
+pub mod exec;
 mod fork;
+pub mod groups;
+mod lock_file;
+pub(super) mod private_file;
 pub mod signals;
 
-pub use fork::fork_count;
 #[cfg(not(target_os = "macos"))]
-pub use fork::without_forks;
+pub(super) use fork::forbid_forks;
+pub use fork::fork_count;
+pub use groups::own_group;
+pub use lock_file::LockFile;
+pub use signals::{resume, signal_number, with_signals_blocked};
 
 /// A signal ends a wait by itself.
 pub const SIGNAL_SLICE: Option<Duration> = None;
@@ -23,17 +36,40 @@ pub fn exit_now(code: i32) -> ! {
     unsafe { libc::_exit(code) }
 }
 
-pub fn with_signals_blocked<T>(work: impl FnOnce() -> T) -> T {
-    let before = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK);
-    let result = work();
-    if let Ok(before) = before {
-        let _ = before.thread_set_mask();
-    }
-    result
+pub fn at_exit(hook: extern "C" fn()) {
+    // SAFETY: the hook is a plain function, and an extension module is never unloaded.
+    unsafe { libc::atexit(hook) };
+}
+
+/// For the commands that only print: a stream that is closed, or has no reader, must not change
+/// their exit status.
+pub fn survive_closed_streams() {
+    descriptors::fill_closed_streams(false);
+    signals::ignore(signals::SIGPIPE);
 }
 
 /// Rounded up, or the last millisecond of a wait would spin.
 pub fn poll_timeout(timeout: Option<Duration>) -> PollTimeout {
     let milliseconds = timeout.map(|timeout| timeout.as_nanos().div_ceil(1_000_000));
     milliseconds.map_or(PollTimeout::NONE, |ms| ms.try_into().unwrap_or(PollTimeout::MAX))
+}
+
+/// Waits until one of `sources` is readable, and returns the index of the last that is. `None` after
+/// `timeout`, or on a signal.
+pub fn await_any(sources: &[BorrowedFd<'_>], timeout: Option<Duration>) -> Option<usize> {
+    let mut asked = Vec::from_iter(sources.iter().map(|fd| PollFd::new(*fd, PollFlags::POLLIN)));
+    match poll(&mut asked, poll_timeout(timeout)) {
+        Ok(_) | Err(Errno::EINTR) => asked.iter().rposition(|source| source.any() != Some(false)),
+        // The callers look at every source again, so this turns their wait into polling.
+        Err(_) => {
+            std::thread::sleep(Duration::from_millis(1));
+            None
+        }
+    }
+}
+
+impl Handle {
+    pub fn sleep(&self, timeout: Option<Duration>) -> bool {
+        self.exit_source().is_some_and(|source| await_any(&[source.as_fd()], timeout).is_none())
+    }
 }

@@ -1,76 +1,142 @@
-//! The supervisor's signals, as bytes on a socket. The library itself never installs a handler.
+//! Signals by name, and what the supervisor does with its own. The library installs no handler.
 #![allow(unsafe_code)]
 
-use std::io::{self, Read};
-use std::os::fd::{AsFd, BorrowedFd, IntoRawFd};
-use std::os::unix::net::UnixStream;
-use std::sync::atomic::{AtomicI32, Ordering};
+pub use libc::{SIGCHLD, SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTSTP, SIGTTIN, SIGTTOU};
+use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 
-use nix::errno::Errno;
-use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
+use crate::model::pid::Pid;
+use crate::model::record::Value;
+use crate::sys::{self, Mask, set_default_action};
 
-const CAUGHT: [Signal; 4] = [Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP, Signal::SIGCHLD];
+/// The highest signal number.
+const LAST: i32 = if cfg!(target_os = "macos") { 31 } else { 64 };
 
-static WRITER: AtomicI32 = AtomicI32::new(-1);
-
-extern "C" fn note(signal: libc::c_int) {
-    let (errno, byte) = (Errno::last_raw(), signal as u8);
-    // SAFETY: `write` may be called in a handler, and reads one byte that outlives the call.
-    unsafe { libc::write(WRITER.load(Ordering::Relaxed), (&raw const byte).cast(), 1) };
-    Errno::set_raw(errno);
+/// A signal that has reached the supervisor.
+#[derive(Clone, Copy)]
+pub struct Arrival {
+    pub signal: i32,
+    /// `None` for the kernel, and where the system does not say.
+    pub sender: Option<Pid>,
 }
 
-/// Catches the signals, even inherited as ignored, and holds them back until [`Signals::listen`].
-pub fn hold() -> io::Result<()> {
-    SigSet::from_iter(CAUGHT).thread_block()?;
-    let flags = SaFlags::SA_RESTART | SaFlags::SA_NOCLDSTOP;
-    let action = SigAction::new(SigHandler::Handler(note), flags, SigSet::empty());
-    for signal in CAUGHT {
-        // SAFETY: `note` is safe in a handler.
-        unsafe { sigaction(signal, &action) }?;
-    }
-    Ok(())
+pub fn signal_number(value: &Value<'_>) -> Option<i32> {
+    let by_name = || {
+        let name = value.text()?.to_ascii_uppercase();
+        let name = name.strip_prefix("SIG").unwrap_or(&name);
+        #[cfg(not(target_os = "macos"))]
+        for (prefix, base) in [("RTMIN", libc::SIGRTMIN()), ("RTMAX", libc::SIGRTMAX())] {
+            if let Some(offset) = name.strip_prefix(prefix) {
+                let offset =
+                    if offset.starts_with(['+', '-']) { offset } else { &format!("+0{offset}") };
+                return base.checked_add(offset.parse().ok()?).filter(|it| *it >= libc::SIGRTMIN());
+            }
+        }
+        format!("SIG{name}").parse::<Signal>().ok().map(|signal| signal as i32)
+    };
+    value.pid().map(Pid::get).or_else(by_name).filter(|number| *number <= LAST)
 }
 
-/// Gives default handlers and an empty mask, between fork and exec.
-pub(super) fn reset() -> io::Result<()> {
-    // nix has no real-time signals. A number that cannot be set is refused, which is harmless.
-    for signal in 1..=64 {
-        // SAFETY: the default action runs none of our code. It is all zeros in the kernel's layout.
-        unsafe {
-            #[cfg(target_os = "macos")]
-            libc::signal(signal, libc::SIG_DFL);
-            // glibc refuses to set 32 and 33, which its own `posix_spawn` leaves ignored.
-            #[cfg(not(target_os = "macos"))]
-            libc::syscall(libc::SYS_rt_sigaction, signal, [0u64; 4].as_ptr(), 0usize, 8usize);
+pub fn with_signals_blocked<T>(work: impl FnOnce() -> T) -> T {
+    struct Restore(nix::Result<SigSet>);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            let _ = self.0.and_then(|before| before.thread_set_mask());
         }
     }
-    Ok(SigSet::empty().thread_set_mask()?)
+    let _restore = Restore(SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK));
+    work()
 }
 
-/// Readable when a child has ended, or a signal asks us to.
-pub struct Signals(UnixStream);
+/// A stopped process cannot exit by itself, so its PID is still its own unless someone else has
+/// killed it. And CONT does nothing to a process that is not stopped.
+pub fn resume(pid: Pid) {
+    send(pid.get(), libc::SIGCONT);
+}
 
-impl Signals {
-    pub fn listen() -> io::Result<Self> {
-        let (reader, writer) = UnixStream::pair()?;
-        reader.set_nonblocking(true)?;
-        writer.set_nonblocking(true)?;
-        WRITER.store(writer.into_raw_fd(), Ordering::Relaxed);
-        SigSet::from_iter(CAUGHT).thread_unblock()?;
-        Ok(Self(reader))
-    }
+/// `kill`. nix takes no real-time signals.
+pub(super) fn send(target: i32, signal: i32) -> bool {
+    // SAFETY: the call takes no pointer.
+    unsafe { libc::kill(target, signal) == 0 }
+}
 
-    /// The first of TERM, INT and HUP to have come since the last call.
-    pub fn take(&self) -> Option<i32> {
-        let mut arrived = Vec::new();
-        let _would_block = (&self.0).read_to_end(&mut arrived);
-        arrived.into_iter().map(i32::from).find(|signal| *signal != libc::SIGCHLD)
+pub fn send_to_self(signal: i32) {
+    send(Pid::current().get(), signal);
+}
+
+pub fn is_ignored(signal: i32) -> bool {
+    // SAFETY: all zeros is a valid `sigaction`, and without a new action the call only reads.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &mut action) == 0
+            && action.sa_sigaction == libc::SIG_IGN
     }
 }
 
-impl AsFd for Signals {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+pub fn ignore(signal: i32) {
+    // SAFETY: no code of ours becomes a handler.
+    unsafe { libc::signal(signal, libc::SIG_IGN) };
+}
+
+/// What the supervisor has changed in the signal settings that it inherited.
+#[derive(Clone, Copy)]
+pub struct Inherited {
+    mask: Mask,
+    ignored_children: bool,
+}
+
+impl Inherited {
+    /// Blocks every signal, so that they wait for `Signals::next`.
+    pub fn block_all() -> Self {
+        let inherited = Self { mask: Mask::FULL.install(), ignored_children: is_ignored(SIGCHLD) };
+        if inherited.ignored_children {
+            // While CHLD is ignored, the kernel discards the statuses of children.
+            set_default_action(SIGCHLD);
+        }
+        inherited
     }
+
+    pub fn restore(self) {
+        if self.ignored_children {
+            ignore(SIGCHLD);
+        }
+        self.mask.install();
+    }
+}
+
+/// Gives every signal its default action, and unblocks it.
+pub fn reset_all() {
+    (1..=LAST).for_each(set_default_action);
+    Mask::EMPTY.install();
+}
+
+/// Stops this process by `signal` (TSTP, TTIN or TTOU), and returns when it is continued. The
+/// signal is pending, and a CONT would cancel it, by the time that `still_wanted` is asked.
+pub fn stop_by(signal: i32, still_wanted: impl FnOnce() -> bool) {
+    let was_ignored = is_ignored(signal);
+    set_default_action(signal);
+    send_to_self(signal);
+    if still_wanted() {
+        deliver_pending(signal);
+    } else {
+        // Ignoring a signal discards it if it is pending.
+        ignore(signal);
+        set_default_action(signal);
+    }
+    if was_ignored {
+        ignore(signal);
+    }
+}
+
+/// Unblocks `signal` for a moment, so that it takes effect if it is pending.
+fn deliver_pending(signal: i32) {
+    Mask::FULL.without(signal).install().install();
+}
+
+/// Ends this process by `signal`, without a core dump. It returns if the process is PID 1, which
+/// the kernel protects from its own signals.
+pub fn die_by(signal: i32) {
+    sys::forbid_core_dump();
+    set_default_action(signal);
+    send_to_self(signal);
+    deliver_pending(signal);
 }

@@ -28,7 +28,7 @@ pub fn status_from(created: u64, parent: usize) -> Status {
     Status {
         start: since_epoch.and_then(|units| units.checked_mul(100)),
         parent: Pid::new(parent),
-        group: None,
+        ..Status::default()
     }
 }
 

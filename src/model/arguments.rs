@@ -7,12 +7,15 @@ use std::borrow::Cow;
 use std::ffi::{OsStr, OsString};
 use std::time::Duration;
 
-use crate::model::record::Value;
-use crate::process::wait::seconds;
-use crate::supervise::DEFAULT_GRACE;
+use crate::model::record::{Value, seconds};
 
 /// Options that take no value.
-const FLAGS: [&str; 2] = ["--json", "--help"];
+const FLAGS: [&str; 4] = ["--json", "--help", "--no-owner", "--spare-detached"];
+
+/// The option whose value is a list of words.
+pub const CLEANUP: &str = "--cleanup";
+/// Names another word than `;` to end that list, for a list that holds a `;`.
+pub const CLEANUP_END: &str = "--cleanup-end";
 
 #[derive(Default)]
 pub struct Arguments {
@@ -48,6 +51,10 @@ impl Arguments {
                 _ if name != "--help" && !known.contains(&name) => {
                     return Err(format!("unknown option {name}"));
                 }
+                _ if name == CLEANUP => {
+                    parsed.read_cleanup(attached.is_some(), &mut words)?;
+                    continue;
+                }
                 None if FLAGS.contains(&name) => OsString::new(),
                 Some(_) if FLAGS.contains(&name) => return Err(format!("{name} takes no value")),
                 Some(_) if word.to_str().is_none() => {
@@ -65,9 +72,37 @@ impl Arguments {
         Ok(parsed)
     }
 
-    /// The last value given.
+    /// Each word of the list becomes one value of the option.
+    fn read_cleanup(
+        &mut self,
+        attached: bool,
+        words: &mut impl Iterator<Item = OsString>,
+    ) -> Result<(), String> {
+        let end = self.option(CLEANUP_END).unwrap_or(OsStr::new(";")).to_owned();
+        let usage = || format!("give {CLEANUP} once, with a command and then {end:?} as words");
+        if attached || self.has(CLEANUP) {
+            return Err(usage());
+        }
+        loop {
+            match words.next().ok_or_else(usage)? {
+                word if word != end => self.options.push((CLEANUP.into(), word)),
+                _ => return if self.has(CLEANUP) { Ok(()) } else { Err(usage()) },
+            }
+        }
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.option(name).is_some()
+    }
+
+    /// Every value that was given for the option, in order.
+    pub fn all(&self, name: &str) -> impl DoubleEndedIterator<Item = &OsStr> {
+        self.options.iter().filter(move |(given, _)| given == name).map(|(_, value)| &**value)
+    }
+
+    /// The last value that was given for the option.
     pub fn option(&self, name: &str) -> Option<&OsStr> {
-        self.options.iter().rfind(|(given, _)| given == name).map(|(_, value)| &**value)
+        self.all(name).next_back()
     }
 
     pub fn value(&self, name: &str) -> Value<'_> {
@@ -82,10 +117,7 @@ impl Arguments {
         self.option(name).map(read).transpose()
     }
 
-    pub fn grace(&self) -> Result<Duration, String> {
-        Ok(self.seconds("--grace")?.unwrap_or(DEFAULT_GRACE))
-    }
-
+    /// The operands, which must be as many as their `names`.
     pub fn exactly<const N: usize>(&self, names: [&str; N]) -> Result<[Value<'_>; N], String> {
         if let Some(extra) = self.operands.get(N) {
             return Err(format!("unexpected argument {extra:?}"));

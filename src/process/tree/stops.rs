@@ -1,0 +1,81 @@
+//! Stopping the members that fork fast, while their tree is listed and signalled.
+//!
+//! No other member is stopped, because a parent outside the tree (`su`, `script`, a shell) sees a
+//! stop and acts on it, and because a stop outlives a caller that is killed.
+
+use std::io;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::roster::{Member, Role};
+use crate::model::facts::Activity;
+use crate::model::pid::Pid;
+use crate::process::Process;
+use crate::sys::{self, ExitHold, unless_refused};
+
+/// Dropping it continues all that it has stopped, so an error or a panic leaves nothing stopped.
+pub struct Stops {
+    stopped: Vec<Process>,
+    /// Keeps other threads from ending this process meanwhile.
+    _exit: ExitHold,
+}
+
+impl Stops {
+    /// `None` if this process is already exiting, and so must stop nothing.
+    pub fn new() -> Option<Self> {
+        Some(Self { stopped: Vec::new(), _exit: sys::hold_exit()? })
+    }
+
+    /// Whether the member was stopped. If so, it forks no more until it is continued.
+    pub fn stop(&mut self, member: &Member) -> io::Result<bool> {
+        let process = &member.process;
+        // A supervisor adopts the orphans in its scope. A stopped debugger would stop us with it.
+        if member.role != Role::Plain
+            || member.status.is_some_and(|status| status.stopped)
+            || sys::tracer()? == Some(process.pid())
+            || unless_refused(process.signal(sys::STOP))? != Some(true)
+        {
+            return Ok(false);
+        }
+        self.stopped.push(process.unpinned());
+        await_stop(process.pid()).map(|()| true)
+    }
+
+    pub fn has_stopped(&self, process: &Process) -> bool {
+        self.stopped.contains(process)
+    }
+
+    /// Continues the process now, if it was we who stopped it.
+    pub fn release(&mut self, process: &Process) {
+        self.stopped.extract_if(.., |stopped| stopped == process).for_each(resume);
+    }
+}
+
+impl Drop for Stops {
+    fn drop(&mut self) {
+        self.stopped.drain(..).rev().for_each(resume);
+    }
+}
+
+fn resume(process: Process) {
+    if process.signal(sys::CONT).is_err() {
+        sys::resume(process.pid());
+    }
+}
+
+/// A fork that is under way when STOP arrives still adds a child, so wait until the stop is complete.
+fn await_stop(pid: Pid) -> io::Result<()> {
+    let since = Instant::now();
+    loop {
+        let patience = match sys::activity(pid)? {
+            Activity::Stopped => return Ok(()),
+            Activity::Blocked => Duration::from_millis(50),
+            Activity::Running => Duration::from_secs(1),
+        };
+        match since.elapsed() {
+            waited if waited > patience => return Ok(()),
+            waited if waited < Duration::from_micros(200) => thread::yield_now(),
+            waited => thread::sleep(Duration::from_millis(5).min(waited / 4)),
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! Says how the start went: to `Popen` through a pipe, or else on stderr.
+//!
+//! The pipe gets the lines `command MARKER` and `keeper MARKER`, and last `errno NUMBER`, where 0
+//! means that the command has started. python/hermes_procid/_running.py reads them.
+
+use std::fs::File;
+use std::io::{self, Write};
+
+use super::{NOT_EXECUTABLE, NOT_FOUND, OWN_FAILURE, Plan, warn};
+use crate::model::pid::Pid;
+use crate::model::supervisor::Mode;
+use crate::process::identity::child_marker;
+use crate::sys;
+
+pub struct StartReport(Option<File>);
+
+impl StartReport {
+    pub fn open(plan: &Plan) -> io::Result<Self> {
+        plan.report.map(sys::take_descriptor).transpose().map(Self)
+    }
+
+    fn write(&self, text: impl FnOnce() -> String) {
+        // A reader that has died is the owner's death, which is noticed elsewhere.
+        let _ = self.0.as_ref().map(|mut pipe| pipe.write_all(text().as_bytes()));
+    }
+
+    /// Both must be alive. `keeper` is the process that outlasts the command, whatever happens.
+    pub fn processes(&self, command: Pid, keeper: Pid) {
+        let line = |(name, pid)| Some(format!("{name} {}\n", child_marker(pid).ok()?));
+        self.write(|| {
+            [("command", command), ("keeper", keeper)].into_iter().filter_map(line).collect()
+        });
+    }
+
+    pub fn started(&self) {
+        self.write(|| "errno 0\n".into());
+    }
+
+    /// For an owner that is already gone: this process stands in for the command.
+    pub fn nothing_to_start(&self) {
+        self.processes(Pid::current(), Pid::current());
+        self.started();
+    }
+
+    /// The command's program could not be run. Returns the exit status for that.
+    pub fn cannot_run(&self, plan: &Plan, error: &io::Error) -> i32 {
+        match error.raw_os_error().filter(|_| self.0.is_some()) {
+            Some(number) => self.write(|| format!("errno {number}\n")),
+            None => warn(format_args!("cannot run {:?}: {error}", plan.command[0])),
+        }
+        if error.kind() == io::ErrorKind::NotFound { NOT_FOUND } else { NOT_EXECUTABLE }
+    }
+
+    /// The supervisor could not set itself up. Returns the exit status for that.
+    pub fn failed(&self, plan: &Plan, error: &io::Error) -> i32 {
+        let status = self.cannot_run(plan, error);
+        if plan.mode == Mode::Run { OWN_FAILURE } else { status }
+    }
+}

@@ -1,0 +1,43 @@
+//! Process groups, sessions and the terminal's foreground, for the supervisor.
+//!
+//! An id is `None` if its leader is outside our PID namespace, or the process has been reaped.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::OpenOptionsExt;
+
+use nix::unistd::{self, getpgid, getsid, setpgid, tcgetpgrp, tcsetpgrp};
+
+use crate::model::pid::Pid;
+
+fn raw(pid: Pid) -> unistd::Pid {
+    unistd::Pid::from_raw(pid.get())
+}
+
+pub fn own_group() -> Option<Pid> {
+    Pid::new(unistd::getpgrp().as_raw())
+}
+
+pub fn group_of(pid: Pid) -> Option<Pid> {
+    Pid::new(getpgid(Some(raw(pid))).ok()?.as_raw())
+}
+
+pub fn session_of(pid: Pid) -> Option<Pid> {
+    Pid::new(getsid(Some(raw(pid))).ok()?.as_raw())
+}
+
+/// Moves `pid`, which is this process or its child, into `group`. If that is `pid`, it is created.
+pub fn join(pid: Pid, group: Pid) -> io::Result<()> {
+    Ok(setpgid(raw(pid), raw(group))?)
+}
+
+pub fn new_session() -> io::Result<()> {
+    Ok(unistd::setsid().map(drop)?)
+}
+
+/// Gives the foreground of our terminal to the group `to`, if the group `from` has it. Returns
+/// whether it did. TTOU must be blocked.
+pub fn pass_terminal(from: Pid, to: Pid) -> bool {
+    let terminal = File::options().read(true).custom_flags(libc::O_NONBLOCK).open("/dev/tty");
+    terminal.is_ok_and(|tty| tcgetpgrp(&tty) == Ok(raw(from)) && tcsetpgrp(&tty, raw(to)).is_ok())
+}

@@ -3,15 +3,19 @@
 
 use hermes_procid::model::facts::{Activity, Sighting, Status};
 use hermes_procid::model::pid::Pid;
-use hermes_procid::parse::kinfo::{SIZE, activity, parse, sighting};
+use hermes_procid::parse::kinfo::{SIZE, activity, parse, pids, sighting, tracer, user};
 
 fn check_record(record: &[u8]) -> Option<(Pid, Status)> {
     let int = |offset: usize| i32::from_le_bytes(record[offset..][..4].try_into().unwrap());
     let pid = Pid::new(int(40))?;
     assert!(sighting(Pid::new(pid.get() % 2 + 1).unwrap(), record).is_err());
 
+    assert_eq!(pids(record).unwrap(), [pid]);
+    assert_eq!(user(record).unwrap(), Some(int(392) as u32));
+    assert!(tracer(record).unwrap().is_none() || int(32) & 0x800 != 0);
+
     let seen = sighting(pid, record).unwrap();
-    let ended = record[36] == 5 || int(32) & 0x2000 != 0;
+    let ended = record[36] == 5;
     assert_eq!(seen == Sighting::Absent, ended);
     assert_eq!(activity(record).unwrap() == Activity::Stopped, ended || record[36] == 4);
     let status = seen.live()?;

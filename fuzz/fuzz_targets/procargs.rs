@@ -1,7 +1,7 @@
 //! The arguments come back exactly, with nothing of the environment, or else not at all.
 #![no_main]
 
-use hermes_procid::parse::procargs::parse;
+use hermes_procid::parse::procargs::{parse, variable};
 
 libfuzzer_sys::fuzz_target!(|input: (u16, &[u8], &[u8])| {
     let (cut, environment, bytes) = input;
@@ -20,6 +20,8 @@ libfuzzer_sys::fuzz_target!(|input: (u16, &[u8], &[u8])| {
         reply.push(0);
     }
     assert_eq!(parse(&reply[..usize::from(cut) % reply.len()]), None);
+    assert_eq!(variable(&reply, b"A"), None);
+    assert_eq!(variable(&[&reply, &b"A=1\0"[..], environment].concat(), b"A"), Some(&b"1"[..]));
     reply.extend(environment);
     assert_eq!(parse(&reply), Some(arguments));
 });

@@ -22,9 +22,14 @@ pub fn born_after(os: Os, younger: Identity, older: Identity) -> bool {
 }
 
 /// Sorts the oldest first. Within one tick, PIDs are handed out in order. Unique numbers are not:
-/// Linux takes them from a batch for each processor.
-pub fn birth_order(marker: &Marker) -> (Option<u64>, Pid) {
-    (marker.identity.start, marker.pid)
+/// Linux takes them from a batch for each processor. macOS counts them up, whereas its starts follow
+/// the wall clock, which can be set back.
+pub fn birth_order(marker: &Marker) -> (Option<u64>, Option<u64>, Pid) {
+    (
+        marker.identity.unique.filter(|_| marker.system.os == Os::MacOs),
+        marker.identity.start,
+        marker.pid,
+    )
 }
 
 /// Whether a process that started at `start` is less than a second old. Both are in nanoseconds.
@@ -135,6 +140,16 @@ mod tests {
             birth_order(&Marker { pid: pid(raw), identity, ..sample() })
         });
         assert!(order.is_sorted_by(|older, younger| older < younger));
+    }
+
+    #[test]
+    fn on_macos_the_order_survives_a_clock_that_is_set_back() {
+        let system = System { os: Os::MacOs, ..sample().system };
+        let [older, younger] = [(9, 1), (5, 2)].map(|(start, unique)| {
+            let identity = Identity { start: Some(start), unique: Some(unique) };
+            birth_order(&Marker { system, identity, ..sample() })
+        });
+        assert!(older < younger);
     }
 
     #[test]

@@ -5,6 +5,7 @@ pub mod facts;
 pub mod kinship;
 pub mod marker;
 pub mod number;
+pub mod origin;
 pub mod pid;
 pub mod record;
 pub mod supervisor;

@@ -130,7 +130,7 @@ impl Process {
     }
 
     /// Reads about the PID, and then verifies that it is still this process. `None` if it is not.
-    pub(super) fn read<T>(&self, read: impl FnOnce(Pid) -> io::Result<T>) -> io::Result<Option<T>> {
+    pub fn read<T>(&self, read: impl FnOnce(Pid) -> io::Result<T>) -> io::Result<Option<T>> {
         let Some(pid) = self.local_pid()? else { return Ok(None) };
         let value = read(pid);
         if self.has_ended()? { Ok(None) } else { value.map(Some) }

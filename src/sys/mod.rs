@@ -31,7 +31,8 @@
 //! | `signal_number(&Value) -> Option<i32>` | From a number, or a name with or without `SIG`. |
 //! | `resume(Pid)` | CONT without a descriptor, for a process that we have stopped. |
 //! | `Family::default().children(Pid) -> Result<Vec<Pid>>` | Candidates; may reuse one snapshot. |
-//! | `Family::strays(group: Pid) -> Result<Vec<Pid>>` | Group members that no subreaper adopts. |
+//! | `origin(Pid) -> Result<Option<Origin>>` | POSIX only: its unique number and its parent's. |
+//! | `origins(&[Pid]) -> Result<Vec<Origin>>` | Of all, or else of those groups. Empty on Linux. |
 //! | `adopt_orphans() -> bool` | POSIX only: become a subreaper, if there is such a thing. |
 //! | `Signals` | POSIX only: the supervisor's blocked signals, as a descriptor. |
 //! | `Poller::new() -> Result<Poller>` | Waits for many processes. `Send + Sync`. |

@@ -17,10 +17,9 @@ use std::time::{Duration, Instant};
 
 pub use crate::model::kinship::Report;
 use crate::model::kinship::{Fence, Stage};
-use crate::model::pid::Pid;
 use crate::model::supervisor::CLEANUP_LIMIT;
-use crate::process::Process;
 use crate::process::wait::{Deadline, InterruptCheck};
+use crate::process::{Process, Relative};
 use crate::sys::{self, Doubt, unless_refused};
 pub use roster::Roster;
 use roster::{Member, Role};
@@ -35,12 +34,15 @@ pub const KILL_PATIENCE: Duration = Duration::from_secs(5);
 /// How long a step is tried again while descriptors or memory have run out.
 const SHORTAGE_PATIENCE: Duration = Duration::from_millis(200);
 
+/// Gives processes oldest first. They may include some that are still in the tree.
+pub type FindStrays<'a> = Box<dyn Fn() -> io::Result<Vec<Relative>> + 'a>;
+
 /// What to end. The caller itself is always skipped.
 pub struct Target<'a> {
     pub root: &'a Process,
     pub fence: Fence,
-    /// A group whose orphans leave the tree, where there is no subreaper.
-    pub strays: Option<Pid>,
+    /// Finds the descendants that have left the tree as orphans, where there is no subreaper.
+    pub strays: Option<FindStrays<'a>>,
     /// Left alone, with their descendants.
     pub spared: &'a [Process],
     /// The root is a subreaper. No orphan can escape it, so no member needs to be stopped.

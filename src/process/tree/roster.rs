@@ -101,20 +101,37 @@ impl<'a> Roster<'a> {
     pub(super) fn walk(&mut self, mut stops: Option<&mut Stops>) -> io::Result<()> {
         self.unverified.clear();
         self.admit_root()?;
-        self.admit_strays()?;
         let mut family = Family::default();
-        let mut at = 0;
+        let mut at = self.walk_from(0, &mut family, stops.as_deref_mut())?;
+        for (stray, status) in self.target.strays.as_ref().map_or(Ok(Vec::new()), |find| find())? {
+            let parent = status.and_then(|status| self.latest.get(&status.parent?));
+            if !parent.is_some_and(|parent| self.members[*parent].children.contains(&stray.pid())) {
+                let supervisor = self.as_supervisor(&stray, status)?;
+                self.admit((stray, status), supervisor, None, false);
+                at = self.walk_from(at, &mut family, stops.as_deref_mut())?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Lists the children of each member from `at` on, and theirs. Returns the number of members.
+    fn walk_from(
+        &mut self,
+        mut at: usize,
+        family: &mut Family,
+        mut stops: Option<&mut Stops>,
+    ) -> io::Result<usize> {
         while let Some(member) = self.members.get_mut(at) {
             if !member.ended {
                 (member.children, member.young_children) = (BTreeSet::new(), 0);
-                self.add_children(at, &mut family)?;
+                self.add_children(at, family)?;
                 if self.stop_if_forking(at, stops.as_deref_mut())? {
-                    family = Family::default();
+                    *family = Family::default();
                 }
             }
             at += 1;
         }
-        Ok(())
+        Ok(at)
     }
 
     /// Lists a member again just before it is signalled, until it has no new children or has turned
@@ -154,20 +171,6 @@ impl<'a> Roster<'a> {
         Ok(())
     }
 
-    fn admit_strays(&mut self) -> io::Result<()> {
-        for pid in self.target.strays.map_or(Ok(Vec::new()), Family::strays)? {
-            let found = unless_refused(Process::relative(pid))?.flatten();
-            let in_group =
-                |(_, status): &Relative| Fence::Group(self.target.strays).contains(*status);
-            if let Some(stray) = found.filter(in_group).filter(|_| !self.latest.contains_key(&pid))
-            {
-                let supervisor = self.as_supervisor(&stray.0, stray.1)?;
-                self.admit(stray, supervisor, None, false);
-            }
-        }
-        Ok(())
-    }
-
     /// Admits those of a member's children that this walk has not met. Returns whether there were any.
     fn add_children(&mut self, at: usize, family: &mut Family) -> io::Result<bool> {
         let (member, whole) = (&self.members[at], self.target.fence == Fence::Everything);
@@ -183,8 +186,9 @@ impl<'a> Roster<'a> {
         });
         // A refusal must not save the rest of the tree. But if not even the root's children can be
         // listed, a report would hide that nothing below it was ended.
-        let must_be_listed =
-            member.is_root && (member.role == Role::Bystander || may_signal(member));
+        let must_be_listed = member.is_root
+            && self.target.strays.is_none()
+            && (member.role == Role::Bystander || may_signal(member));
         let mut children = match children {
             Err(error) if must_be_listed => return Err(error),
             children => unless_refused(children)?.unwrap_or_default(),

@@ -61,6 +61,7 @@ pub fn run(
             match message {
                 Message::Forked(command) => {
                     progress.command = Some(command);
+                    half.strays.inspect(|strays| strays.note(command));
                     if let Some(_opened_when_dropped) = gate.take() {
                         // If this fails, a signal to the group arrives twice, and no more.
                         let _ = half.job.move_front();

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::line::Message;
 use super::teardown::{self, Begin};
 use super::{Half, cleanup};
-use crate::model::facts::Parent;
+use crate::model::facts::{Os, Parent};
 use crate::model::pid::Pid;
 use crate::model::supervisor::Mode;
 use crate::process::owner::Subject;
@@ -17,6 +17,11 @@ use crate::sys::posix::children::{self, Among, Change, Ending};
 use crate::sys::posix::signals::{SIGHUP, SIGINT};
 use crate::sys::posix::{await_any, groups};
 use crate::sys::{self, Handle, POLL_INTERVAL};
+
+/// macOS does not say who sent a signal, so the front passes our own CONT back to us.
+const FRONT_ECHOES_CONT: bool = matches!(sys::OS, Os::MacOs);
+/// macOS sends no CHLD when a child is continued, so a stopped command is polled.
+const CONTINUES_SILENTLY: bool = matches!(sys::OS, Os::MacOs);
 
 /// What is happening to the command. Each phase but the first has a deadline.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -41,6 +46,8 @@ struct Keeper<'a, 'b> {
     /// `None` in a front that has taken over.
     front: Option<Pid>,
     front_is_stopped: bool,
+    /// The next CONT from the front is the one that we sent to it.
+    expects_echo: bool,
 }
 
 pub fn run(half: &Half<'_>, command: Pid, front: Pid, owner: Option<Subject>) {
@@ -84,7 +91,8 @@ pub fn own_end_request(half: &Half<'_>) -> Option<i32> {
 impl<'a, 'b> Keeper<'a, 'b> {
     fn new(half: &'a Half<'b>, command: Pid, front: Option<Pid>) -> Self {
         let (phase, phase_ends) = (Phase::Running, Deadline::NEVER);
-        Self { half, command, phase, phase_ends, status: None, front, front_is_stopped: false }
+        let (status, front_is_stopped, expects_echo) = Default::default();
+        Self { half, command, phase, phase_ends, status, front, front_is_stopped, expects_echo }
     }
 
     /// Returns how the command ended. Under `supervise` it also returns once it is to be ended.
@@ -123,7 +131,8 @@ impl<'a, 'b> Keeper<'a, 'b> {
             let exit = owners_exit.as_ref().filter(|_| following).map(AsFd::as_fd);
             let sources = [Some(half.signals.as_fd()), half.line.source(), exit];
             let sources = Vec::from_iter(sources.into_iter().flatten());
-            let polling = (following && exit.is_none()).then_some(POLL_INTERVAL);
+            let may_continue = CONTINUES_SILENTLY && mode == Mode::Run && self.front_is_stopped;
+            let polling = (may_continue || (following && exit.is_none())).then_some(POLL_INTERVAL);
             let timeout = timeout.left().filter(|_| self.phase < Phase::Stopping);
             let ready = await_any(&sources, soonest([self.phase_ends.left(), timeout, polling]));
             // The kernel may report an exit a moment before it shows, and waiting again would spin.
@@ -153,6 +162,9 @@ impl<'a, 'b> Keeper<'a, 'b> {
     fn obey(&mut self, message: Message) {
         let supervises = self.half.plan.mode == Mode::Supervise;
         match message {
+            Message::Signal(sys::CONT) | Message::GroupSignal(sys::CONT) if self.expects_echo => {
+                self.expects_echo = false;
+            }
             Message::Signal(signal) => _ = self.signal(signal),
             Message::GroupSignal(signal) => {
                 self.signal_group(signal);
@@ -236,6 +248,7 @@ impl<'a, 'b> Keeper<'a, 'b> {
     fn continue_front(&mut self) {
         if std::mem::take(&mut self.front_is_stopped) {
             self.half.line.send(Message::Continued);
+            self.expects_echo = FRONT_ECHOES_CONT;
             self.signal_front(sys::CONT);
         }
     }

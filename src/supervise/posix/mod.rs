@@ -7,7 +7,8 @@
 //! The front is the process that the caller spawned. It stands in for the command: it takes signals,
 //! stops, and exits with the status. The keeper starts the command, follows the owner and ends the
 //! scope. They are in different process groups, since callers send KILL to the group that they
-//! spawned. Both adopt orphans, so whichever is left has every descendant.
+//! spawned. Both adopt orphans, so whichever is left has every descendant. On macOS, which has no
+//! subreaper, strays.rs searches for them.
 
 mod cleanup;
 mod front;
@@ -15,6 +16,7 @@ mod job;
 mod keeper;
 mod launch;
 mod line;
+mod strays;
 mod teardown;
 
 use std::io;
@@ -35,6 +37,7 @@ use crate::sys::{self, Signals};
 use job::Job;
 use launch::Gate;
 use line::Line;
+use strays::Strays;
 
 /// What either process has to work with.
 struct Half<'a> {
@@ -45,6 +48,8 @@ struct Half<'a> {
     line: Line,
     /// It is a subreaper.
     adopts: bool,
+    /// Finds the orphans on macOS, which has no subreaper.
+    strays: Option<&'a Strays>,
     /// Descendants that it had before it became the supervisor by exec. They are not the command's.
     spared: Vec<Process>,
 }
@@ -87,11 +92,15 @@ fn split(
     let gate = (plan.mode == Mode::Run).then(Gate::new).transpose()?;
     // Only the front can tell whether its own parent has changed.
     let by_front = matches!(owner, Some(Subject::Parent(_)));
+    let strays = Strays::tag_descendants();
     let half = |line, adopts, spared| {
-        io::Result::Ok(Half { plan, job, signals: Signals::listen()?, line, adopts, spared })
+        let (signals, strays) = (Signals::listen()?, strays.as_ref());
+        io::Result::Ok(Half { plan, job, signals, line, adopts, strays, spared })
     };
 
-    if let Some(keeper) = children::fork()? {
+    let keeper = children::fork()?;
+    strays.iter().for_each(|strays| strays.descend_from(keeper.unwrap_or_else(Pid::current)));
+    if let Some(keeper) = keeper {
         drop(keeper_end);
         // If this fails, `holder` cannot name the keeper after the front's death, and no more.
         let _ = pidfile.as_ref().map(|pidfile| pidfile.add_holder(keeper));

@@ -13,7 +13,7 @@ use crate::model::pid::Pid;
 use crate::model::supervisor::Scope;
 use crate::process::Process;
 use crate::process::identity::Detail;
-use crate::process::tree::{KILL_PATIENCE, Roster, Target};
+use crate::process::tree::{FindStrays, KILL_PATIENCE, Roster, Target};
 use crate::process::wait::{Deadline, soonest};
 use crate::supervise::warn;
 use crate::sys::posix::children::{self, Among};
@@ -80,7 +80,8 @@ impl<'a> Teardown<'a> {
             let _ = self.root.set(this);
         }
         let (root, half) = (self.root.get().expect("it was just set"), self.half);
-        let (fence, strays) = (self.fence, Some(self.command));
+        let (fence, command) = (self.fence, self.command);
+        let strays = half.strays.map(|it| Box::new(move || it.find(command)) as FindStrays<'_>);
         let target = Target { root, fence, strays, spared: &half.spared, adopts: half.adopts };
         let roster = self.roster.get_or_insert_with(|| Roster::new(target));
         self.told.into_iter().for_each(|fence| roster.assume_told(fence));
@@ -171,8 +172,13 @@ impl<'a> Teardown<'a> {
     }
 
     /// A process that forks and exits at once can slip through every listing, but the kernel knows
-    /// whether a subreaper still has a child.
+    /// whether a subreaper still has a child, and whether a group still has a live member.
     fn has_slipped(&self) -> bool {
+        if let Some(strays) = self.half.strays {
+            let left = || strays.find(self.command).unwrap_or_default();
+            return children::signal(Among::Group(self.command), 0)
+                || left().iter().any(|(_, status)| self.fence.contains(*status));
+        }
         self.reap();
         let among = if self.is_whole() { Among::All } else { Among::Group(self.command) };
         self.half.adopts && children::exists(among)

@@ -7,6 +7,7 @@ use std::path::Path;
 
 use super::proc::{self, io_error, optional};
 use super::table::hidden;
+use crate::model::origin::Origin;
 use crate::model::pid::Pid;
 use crate::sys::PerProcess;
 
@@ -80,9 +81,13 @@ impl Family {
         };
         Ok(scan.get(&pid.get()).cloned().unwrap_or_default())
     }
+}
 
-    /// Always empty: on Linux the supervisor adopts every orphan.
-    pub fn strays(_group: Pid) -> io::Result<Vec<Pid>> {
-        Ok(Vec::new())
-    }
+/// Linux keeps no record of an orphan's parent. The supervisor adopts every orphan instead.
+pub fn origin(_pid: Pid) -> io::Result<Option<Origin>> {
+    Ok(None)
+}
+
+pub fn origins(_groups: &[Pid]) -> io::Result<Vec<Origin>> {
+    Ok(Vec::new())
 }

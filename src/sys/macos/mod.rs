@@ -2,16 +2,24 @@
 
 mod handle;
 mod kernel;
+mod kqueue;
+mod origins;
 mod poller;
+mod signals;
 mod table;
 
+use std::fs::File;
 use std::io::{ErrorKind, Result};
 
 pub use super::non_linux::*;
 pub use handle::Handle;
+pub use kernel::start_clock;
+pub use origins::{origin, origins};
 pub use poller::{Poller, Registration};
+pub use signals::{END_REQUEST, Mask, Signals};
+pub(super) use signals::{forbid_core_dump, set_default_action};
 pub(super) use table::live_processes;
-pub use table::{activity, cmdline, parent, status};
+pub use table::{activity, all_pids, cmdline, parent, status, tracer, variable};
 
 use super::PerProcess;
 use crate::model::facts::{Feature, INITIAL_NAMESPACE, Os, System, digest};
@@ -31,7 +39,7 @@ pub fn system() -> Result<System> {
     SYSTEM.get_or_try(read).copied()
 }
 
-/// A sandbox refuses for good. Any other failure may pass.
+/// `None` if a sandbox refuses the id, which lasts. Any other failure may pass, so it is an error.
 fn digest_if_shown(id: Result<Vec<u8>>) -> Result<Option<u64>> {
     match id {
         Ok(id) => Ok(Some(digest(&id))),
@@ -47,17 +55,31 @@ pub fn adopt_orphans() -> bool {
     false
 }
 
+/// Nothing but a descriptor keeps a lock here: a memory mapping holds the file, not its locks.
+pub(super) enum LockAnchor {}
+
+impl LockAnchor {
+    pub fn new(_file: &File) -> Result<Self> {
+        Err(ErrorKind::Unsupported.into())
+    }
+}
+
 pub fn features() -> Vec<Feature> {
     let own = [
         Feature {
             name: "unique_numbers",
-            available: kernel::unique_id(Pid::current()).is_ok(),
+            available: kernel::numbers(Pid::current(), kernel::Among::Running).is_ok(),
             without: "processes are told apart by the microsecond of their start",
+        },
+        Feature {
+            name: "process_list",
+            available: all_pids().is_ok(),
+            without: "the supervisor searches only the command's process group, and tags fail",
         },
         Feature {
             name: "subreaper",
             available: adopt_orphans(),
-            without: "the supervisor misses an orphan that has left the process group",
+            without: "the supervisor misses an orphan that has left the session and hides its environment",
         },
     ];
     id_features().into_iter().chain(own).collect()

@@ -2,7 +2,7 @@
 
 use std::io::{Error, ErrorKind, Result};
 
-use crate::model::facts::{Activity, Sighting, Status};
+use crate::model::facts::{Activity, EXECUTABLE, Sighting, Status};
 use crate::model::pid::Pid;
 
 // A macOS build checks the size and the offsets against libproc's copy of the structure.
@@ -13,6 +13,8 @@ pub(crate) const P_FLAG: usize = 32;
 pub(crate) const P_STAT: usize = 36;
 pub(crate) const P_PID: usize = 40;
 pub(crate) const P_OPPID: usize = 44;
+pub(crate) const P_COMM: usize = 243;
+pub(crate) const P_RUID: usize = 392;
 pub(crate) const E_PPID: usize = 560;
 pub(crate) const E_PGID: usize = 564;
 
@@ -20,7 +22,6 @@ pub(crate) const E_PGID: usize = 564;
 const SSTOP: u8 = 4;
 const SZOMB: u8 = 5;
 const P_TRACED: i32 = 0x800;
-const P_WEXIT: i32 = 0x2000;
 
 type Record = [u8; SIZE];
 
@@ -31,6 +32,22 @@ pub fn parse(reply: &[u8]) -> Result<Vec<(Pid, Status)>> {
         Some((pid, status(record)?))
     });
     Ok(live.collect())
+}
+
+/// The PIDs in a reply, those of zombies too.
+pub fn pids(reply: &[u8]) -> Result<Vec<Pid>> {
+    Ok(records(reply)?.iter().filter_map(|record| Pid::new(int(record, P_PID))).collect())
+}
+
+/// The real user id of the process in a reply to `KERN_PROC_PID`.
+pub fn user(reply: &[u8]) -> Result<Option<u32>> {
+    Ok(records(reply)?.first().map(|record| u32::from_le_bytes(field(record, P_RUID))))
+}
+
+/// The debugger of the process in a reply to `KERN_PROC_PID`. The kernel shows it as the parent.
+pub fn tracer(reply: &[u8]) -> Result<Option<Pid>> {
+    let traced = records(reply)?.first().filter(|record| int(record, P_FLAG) & P_TRACED != 0);
+    Ok(traced.and_then(|record| Pid::new(int(record, E_PPID))))
 }
 
 /// What the reply to `KERN_PROC_PID` says about `pid`. It is empty if nothing has that PID.
@@ -59,10 +76,10 @@ fn records(reply: &[u8]) -> Result<&[Record]> {
     }
 }
 
-/// `None` once the process has begun to exit: kqueue reports its end before it is a zombie.
+/// `None` for a zombie. A process that has only begun to exit still holds its locks and ports.
 fn status(record: &Record) -> Option<Status> {
     let flags = int(record, P_FLAG);
-    if record[P_STAT] == SZOMB || flags & P_WEXIT != 0 {
+    if record[P_STAT] == SZOMB {
         return None;
     }
     // A debugger that attaches becomes the parent, and the kernel keeps the true one aside.
@@ -72,6 +89,8 @@ fn status(record: &Record) -> Option<Status> {
         parent: displaced.or(Pid::new(int(record, E_PPID))),
         group: Pid::new(int(record, E_PGID)),
         stopped: record[P_STAT] == SSTOP,
+        has_our_name: record[P_COMM..].split(|byte| *byte == 0).next()
+            == Some(EXECUTABLE.as_bytes()),
         ..Status::default()
     })
 }
@@ -152,11 +171,27 @@ mod tests {
     }
 
     #[test]
-    fn nothing_a_zombie_and_an_exiting_process_are_absent() {
+    fn nothing_and_a_zombie_are_absent_but_not_an_exiting_process() {
         assert_eq!(sighting(pid(500), &[]).unwrap(), Sighting::Absent);
         assert_eq!(seen(&[(P_STAT, 5)]), None);
-        assert_eq!(seen(&[(P_FLAG, 0x2004)]), None);
-        assert!(seen(&[(P_FLAG, !0x2000)]).is_some());
+        assert!(seen(&[(P_FLAG, 0x2004)]).is_some());
+    }
+
+    #[test]
+    fn our_name_is_compared_whole() {
+        for (name, ours) in [("hermes-procid", true), ("hermes-procid2", false), ("hermes", false)]
+        {
+            let mut record = record(&[]);
+            record[P_COMM..][..name.len()].copy_from_slice(name.as_bytes());
+            assert_eq!(status(&record).unwrap().has_our_name, ours, "{name}");
+        }
+    }
+
+    #[test]
+    fn the_user_and_the_debugger() {
+        let (plain, traced) = (record(&[(P_RUID, 501)]), record(&[(P_FLAG, 0x800)]));
+        assert_eq!((user(&plain).unwrap(), user(&[]).unwrap()), (Some(501), None));
+        assert_eq!((tracer(&plain).unwrap(), tracer(&traced).unwrap()), (None, Some(pid(400))));
     }
 
     #[test]
@@ -194,5 +229,6 @@ mod tests {
         let live = parse(&table.concat()).unwrap();
         let pids: Vec<_> = live.iter().map(|(pid, _)| pid.get()).collect();
         assert_eq!(pids, [1, 9]);
+        assert_eq!(super::pids(&table.concat()).unwrap(), [1, 500, 9].map(pid));
     }
 }

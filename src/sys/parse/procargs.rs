@@ -5,18 +5,29 @@ const ALIGNMENT: usize = 8;
 
 /// The arguments, or `None` if the reply does not hold them all.
 pub fn parse(reply: &[u8]) -> Option<Vec<&[u8]>> {
+    let (count, mut strings) = strings(reply)?;
+    (0..count).map(|_| strings.next()).collect()
+}
+
+/// The value of a variable in the environment.
+pub fn variable<'a>(reply: &'a [u8], name: &[u8]) -> Option<&'a [u8]> {
+    let (count, strings) = strings(reply)?;
+    strings.skip(count).find_map(|entry| entry.strip_prefix(name)?.strip_prefix(b"="))
+}
+
+/// argc, and each whole string from `argv[0]` on.
+fn strings(reply: &[u8]) -> Option<(usize, impl Iterator<Item = &[u8]>)> {
     let (count, strings) = reply.split_first_chunk()?;
     let count = usize::try_from(i32::from_le_bytes(*count)).ok()?;
     let path_length = strings.iter().position(|&byte| byte == 0)?;
     // Skipping every NUL, as `ps` does, would lose an empty argv[0] and read into the environment.
     let argv = strings.get((path_length + 1).next_multiple_of(ALIGNMENT)..)?;
-    let mut strings = argv.split_inclusive(|&byte| byte == 0);
-    (0..count).map(|_| strings.next()?.strip_suffix(b"\0")).collect()
+    Some((count, argv.split_inclusive(|&byte| byte == 0).map_while(|it| it.strip_suffix(b"\0"))))
 }
 
 #[cfg(test)]
 mod tests {
-    use super::parse;
+    use super::{parse, variable};
 
     fn reply(count: i32, strings: &[u8]) -> Vec<u8> {
         [&count.to_le_bytes(), strings].concat()
@@ -35,6 +46,14 @@ mod tests {
         for (strings, arguments) in cases {
             let reply = reply(arguments.len().try_into().unwrap(), strings);
             assert_eq!(parse(&reply).unwrap(), arguments);
+        }
+    }
+
+    #[test]
+    fn a_variable_is_found_by_its_whole_name_and_never_among_the_arguments() {
+        let reply = reply(2, b"/bin/ls\0ls\0A=argument\0AB=1\0A=2=3\0B=\0\0\0CUT=4");
+        for (name, value) in [("A", Some("2=3")), ("B", Some("")), ("C", None), ("CUT", None)] {
+            assert_eq!(variable(&reply, name.as_bytes()), value.map(str::as_bytes), "{name}");
         }
     }
 

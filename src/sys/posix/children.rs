@@ -61,6 +61,8 @@ fn wait(among: Among, flags: libc::c_int) -> io::Result<Option<(Pid, Change)>> {
         libc::CLD_CONTINUED => Change::Continued,
         _ => return Ok(None),
     };
+    // For a child that was continued, macOS gives 0 or another PID.
+    let pid = if let Among::Only(child) = among { child.get() } else { pid };
     Ok(Pid::new(pid).map(|pid| (pid, change)))
 }
 

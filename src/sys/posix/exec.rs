@@ -1,4 +1,5 @@
 //! Replacing a child of the supervisor with a command.
+#![allow(unsafe_code)]
 
 use std::convert::Infallible;
 use std::env;
@@ -11,6 +12,12 @@ use nix::unistd::{execv, execvp};
 
 fn c_string(text: impl AsRef<OsStr>) -> io::Result<CString> {
     Ok(CString::new(text.as_ref().as_bytes())?)
+}
+
+/// Adds to the environment that commands inherit. Only for the executable, which has one thread.
+pub fn set_variable(name: &str, value: &str) {
+    // SAFETY: with one thread, nothing reads the environment meanwhile.
+    unsafe { env::set_var(name, value) };
 }
 
 /// As a shell does it: a file that is no executable format is taken for a shell script.

@@ -114,7 +114,8 @@ pub fn reset_all() {
 pub fn stop_by(signal: i32, still_wanted: impl FnOnce() -> bool) {
     let was_ignored = is_ignored(signal);
     set_default_action(signal);
-    send_to_self(signal);
+    // SAFETY: the call takes no pointer. Unlike `kill`, it is not reported to `Signals` on macOS.
+    unsafe { libc::raise(signal) };
     if still_wanted() {
         deliver_pending(signal);
     } else {

@@ -62,13 +62,6 @@ pub fn activity(_pid: Pid) -> Result<Activity> {
     Ok(Activity::Stopped)
 }
 
-impl Family {
-    /// A process group only routes console events here, and cannot be listed.
-    pub fn strays(_group: Pid) -> Result<Vec<Pid>> {
-        Ok(Vec::new())
-    }
-}
-
 pub fn fork_count() -> u64 {
     0
 }

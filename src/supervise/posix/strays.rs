@@ -1,0 +1,97 @@
+//! Finding the command's descendants on macOS, where launchd adopts every orphan.
+//!
+//! A process is the command's if any of these holds:
+//! - Its parent's unique number is that of the keeper, or of a process that is the command's.
+//! - It has this supervisor's tag in its environment.
+//! - It is in the group or the session that has the command's PID, and that number is provably still
+//!   the command's.
+
+use std::cell::RefCell;
+use std::io;
+
+use crate::model::facts::{Os, Status};
+use crate::model::kinship::birth_order;
+use crate::model::origin::{Lineage, Origin};
+use crate::model::pid::Pid;
+use crate::process::identity::process_marker;
+use crate::process::{Process, Relative, tags};
+use crate::sys::posix::children::{self, Among};
+use crate::sys::posix::{exec, groups};
+use crate::sys::{self, unless_refused};
+
+pub struct Strays {
+    /// The name of the tag's variable.
+    tag: String,
+    /// The group that the caller chose. Under `run` the command shares it with strangers, so it is
+    /// only ever a place to search.
+    callers_group: Option<Pid>,
+    lineage: RefCell<Lineage>,
+}
+
+impl Strays {
+    /// Tags all that this process starts from now on. `None` on any other system than macOS.
+    pub fn tag_descendants() -> Option<Self> {
+        (sys::OS == Os::MacOs).then(|| {
+            // Each supervisor has a tag of its own, so one below another keeps the outer one's.
+            let front = Pid::current();
+            let tag = format!("supervisor {front} {}", sys::start_clock());
+            let tag = tags::variable_name(tag.as_bytes());
+            let owner = process_marker(front).map(|marker| marker.to_string());
+            exec::set_variable(&tag, &owner.unwrap_or_default());
+            Self { tag, callers_group: groups::own_group(), lineage: RefCell::default() }
+        })
+    }
+
+    /// Begins the lineage. The keeper is this process or its unreaped child, so the PID is sure.
+    pub fn descend_from(&self, keeper: Pid) {
+        let origin = sys::origin(keeper).ok().flatten();
+        self.lineage.replace(Lineage::of(origin.and_then(|origin| origin.unique)));
+    }
+
+    /// Notes the command while it exists, so that its children are known after launchd has reaped it.
+    pub fn note(&self, command: Pid) {
+        self.lineage.borrow_mut().grow(sys::origin(command).ok().flatten().as_mut_slice());
+    }
+
+    /// The live processes that are the command's, oldest first.
+    pub fn find(&self, command: Pid) -> io::Result<Vec<Relative>> {
+        self.note(command);
+        let mut lineage = self.lineage.borrow_mut();
+        let groups = Vec::from_iter([command].into_iter().chain(self.callers_group));
+        let mut origins = sys::origins(&groups)?;
+        origins.retain(|origin| lineage.may_include(origin));
+        lineage.grow(&mut origins);
+
+        let (mut found, mut others) = (Vec::new(), Vec::new());
+        for origin in &origins {
+            let Some(candidate) = identify(origin)? else { continue };
+            let is_ours = lineage.contains(origin.unique) || self.is_tagged(&candidate.0)?;
+            if is_ours { &mut found } else { &mut others }.push(candidate);
+        }
+        // The kernel hands out no PID that a zombie, a group or a session still has. This is asked
+        // after the others were read, so none of them can have had the number from a stranger.
+        let still_led = |(it, _): &Relative| it.status().is_ok_and(|now| is_led_by(command, now));
+        if children::exists(Among::Only(command)) || found.iter().any(still_led) {
+            found.extend(others.into_iter().filter(|(_, status)| is_led_by(command, *status)));
+        }
+        found.iter().for_each(|(process, _)| lineage.add(process.marker.identity.unique));
+        found.sort_by_key(|(process, _)| birth_order(&process.marker));
+        Ok(found)
+    }
+
+    fn is_tagged(&self, process: &Process) -> io::Result<bool> {
+        let value = unless_refused(process.read(|pid| sys::variable(pid, &self.tag)))?;
+        Ok(value.flatten().flatten().is_some())
+    }
+}
+
+/// `None` if the process has ended or is hidden, or if its PID has passed to another.
+fn identify(origin: &Origin) -> io::Result<Option<Relative>> {
+    let found = unless_refused(Process::relative(origin.pid))?.flatten();
+    Ok(found.filter(|(process, _)| process.marker.identity.unique == origin.unique))
+}
+
+/// Whether the process is in the group or the session whose id is `leader`.
+fn is_led_by(leader: Pid, status: Option<Status>) -> bool {
+    status.is_some_and(|status| [status.group, status.session].contains(&Some(leader)))
+}

@@ -1,0 +1,32 @@
+//! Where each process came from, by which a supervisor finds the orphans that launchd has adopted.
+
+use std::io::Result;
+
+use super::kernel::{self, Among};
+use super::table;
+use crate::model::origin::Origin;
+use crate::model::pid::Pid;
+use crate::sys::parse::kinfo;
+use crate::sys::unless_refused;
+
+/// `None` if nothing has the PID. A zombie still has an origin.
+pub fn origin(pid: Pid) -> Result<Option<Origin>> {
+    let (unique, parent) = match unless_refused(kernel::numbers(pid, Among::ZombiesToo))? {
+        Some(Some(numbers)) => (Some(numbers.unique), Some(numbers.parent)),
+        Some(None) => return Ok(None),
+        None => (None, None),
+    };
+    Ok(Some(Origin { pid, unique, parent }))
+}
+
+/// The origin of every process or, in a sandbox that will not list them, of those in `groups`.
+pub fn origins(groups: &[Pid]) -> Result<Vec<Origin>> {
+    let pids = match unless_refused(table::all_pids())? {
+        Some(pids) => pids,
+        None => {
+            let replies = groups.iter().map(|group| kernel::group_members(*group));
+            kinfo::pids(&replies.collect::<Result<Vec<_>>>()?.concat())?
+        }
+    };
+    pids.into_iter().filter_map(|pid| origin(pid).transpose()).collect()
+}

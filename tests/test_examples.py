@@ -1,124 +1,47 @@
-"""The programs in examples/, tested as a user would with `hermes_procid.testing`."""
+"""examples/service.sh, and the demo."""
 
-import contextlib
-import importlib
 import os
 import re
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from hermes_procid import process_marker
-from hermes_procid.testing import stale_marker
-from support.namespaces import CONTAINER
+from hermes_procid import PidFile, _executable
+from support.kernels import contained
+from support.waiting import wait_until
 
 pytestmark = pytest.mark.usefixtures("no_leaked_processes")
 
-EXAMPLES = str(Path(__file__).parents[1] / "examples")
-
-
-class Lock:
-    module, refusal, code = "pid_file_lock", "LockedError", "example.pid_file_lock(path)"
-
-    def plant(self, pid, marker):
-        self.path.mkdir()
-        (self.path / "planted.pid").write_text(f"{pid}\n{marker}\n")
-
-
-@pytest.fixture(params=[Lock])
-def guard(request, tmp_path, monkeypatch):
-    """One of the two examples, which make the same promises."""
-    monkeypatch.syspath_prepend(EXAMPLES)
-    guard = request.param()
-    guard.path, guard.example = tmp_path / "guarded", importlib.import_module(guard.module)
-    return guard
-
-
-def hold(guard):
-    return eval(guard.code, vars(guard).copy())
-
-
-def can_take(guard):
-    with contextlib.suppress(getattr(guard.example, guard.refusal)), hold(guard):
-        return True
-    return False
-
-
-def ask_to_take(actor, guard):
-    """The actor answers whether it now holds the guard."""
-    code = f"""
-        sys.path.append(folder)
-        import pathlib, {guard.module} as example
-        path = pathlib.Path(name)
-        try:
-            (held := {guard.code}).__enter__()
-            say(True)
-        except example.{guard.refusal}:
-            say(False)
-    """
-    actor.start(code, folder=EXAMPLES, name=str(guard.path))
-
-
-def takes(actor, guard):
-    ask_to_take(actor, guard)
-    return actor.hear()
-
-
-def test_is_exclusive_until_released(guard):
-    with hold(guard):
-        assert not can_take(guard)
-    assert can_take(guard)
-
-
-def test_is_taken_from_a_killed_holder(guard, actor):
-    assert takes(actor, guard)
-    assert not can_take(guard)
-    actor.kill()
-    assert can_take(guard)
-
-
-def test_is_taken_from_a_zombie(guard, zombie):
-    guard.plant(zombie.pid, "")
-    assert can_take(guard)
-
-
-@pytest.mark.parametrize(
-    ("reason", "taken"), [("reused", True), ("rebooted", True), ("other_namespace", False)]
-)
-def test_stale_record_on_a_live_pid(guard, sleeper, reason, taken):
-    guard.plant(sleeper.pid, stale_marker(sleeper.pid, reason))
-    assert can_take(guard) == taken
-    assert sleeper.poll() is None
-
-
-def test_damaged_record_is_kept(guard):
-    guard.plant(os.getpid(), process_marker()[:-1])
-    assert not can_take(guard)
+EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
 @pytest.mark.posix
-def test_one_of_many_takes_over(guard, spawn, sleeper):
-    guard.plant(sleeper.pid, stale_marker(sleeper.pid, "reused"))
-    rivals = [spawn() for _ in range(4)]
-    for rival in rivals:
-        ask_to_take(rival, guard)
-    assert sum(rival.hear() for rival in rivals) == 1
+@contained
+def test_the_service_script_starts_reports_and_stops_also_after_a_crash(tmp_path):
+    path = tmp_path / "a service.pid"
+    env = os.environ | {"PATH": os.pathsep.join([os.path.dirname(_executable()), os.defpath])}
 
+    def service(action, *command):
+        argv = [EXAMPLES / "service.sh", action, path, *command]
+        done = subprocess.run(argv, env=env, capture_output=True, text=True)
+        return done.returncode, done.stderr
 
-@pytest.mark.isolated
-def test_containers_on_one_volume(guard, spawn):
-    first, second = spawn(CONTAINER), spawn(CONTAINER)
-    assert takes(first, guard)
-    assert not takes(second, guard)
-    first.start("os._exit(0)")
-    first.popen.wait()
-    assert takes(second, guard)
+    assert [service("status")[0], service("stop")[0], service("restart")[0]] == [1, 0, 2]
+    for end in ("crash", "stop"):
+        assert service("start", "sleep", "600") == service("status") == (0, "")
+        status, message = service("start", "sleep", "600")
+        assert status == 1 and "is held by process" in message
+        if end == "crash":
+            os.kill(int(path.read_text()), signal.SIGKILL)
+            wait_until(lambda: not PidFile(path).holder())
+    assert [service("stop")[0], service("status")[0]] == [0, 1]
 
 
 def run_demo(**options):
-    demo = Path(EXAMPLES).with_name("scripts") / "demo.py"
+    demo = EXAMPLES.with_name("scripts") / "demo.py"
     return subprocess.check_output([sys.executable, demo], input="", text=True, **options)
 
 

@@ -5,8 +5,17 @@ from pathlib import Path
 
 import pytest
 
-from hermes_procid import check, process_marker, stable_start_time
+from hermes_procid import (
+    AlreadyRunningError,
+    PidFile,
+    UnverifiedProcessError,
+    check,
+    process_marker,
+    stable_start_time,
+    tagged_env,
+)
 from hermes_procid._native import _marker_parts
+from hermes_procid.testing import stale_marker
 from support.namespaces import fake_file
 from support.systems import on_system
 
@@ -73,3 +82,36 @@ def test_bare_numbers_keep_their_meaning(sleeper):
         "bad_marker": [305.82, 178370530582, "Fri Jul 10 17:41:45 2026"],
     }.items():
         assert [check(pid, record).reason for record in records] == [reason] * len(records)
+
+
+def test_a_tags_variable_keeps_its_name():
+    names = [*tagged_env("browser", {}), *tagged_env("naïve ☃", {})]
+    assert names == ["HERMES_PROCID_TAG_0B02BD9206FE3361", "HERMES_PROCID_TAG_46CA440B1476172F"]
+
+
+# A lock file as its holder leaves it: a marker on each line, and these two bytes locked.
+HELD, RECORDED = 2**30, 2**30 + 2
+
+
+@pytest.mark.linux
+def test_a_pid_file_is_held_and_read_by_its_documented_locks(tmp_path, actor):
+    import fcntl
+
+    path, lock = tmp_path / "x.pid", tmp_path / "x.pid.lock"
+    with PidFile(path), open(lock, "r+") as file:
+        assert (path.read_text(), file.read()) == (f"{os.getpid()}\n", f"{process_marker()}\n")
+        for byte in (HELD, RECORDED):
+            with pytest.raises(BlockingIOError):
+                fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, byte)
+
+    lock.write_text(f"{stale_marker(actor.pid, 'reused')}\n{process_marker(actor.pid)}\n")
+    hold = "import fcntl; fcntl.lockf(file, fcntl.LOCK_EX, 1, byte)"
+    actor(f"file = open(lock, 'r+'); {hold}", lock=str(lock), byte=HELD)
+    with pytest.raises(AlreadyRunningError) as raised:
+        PidFile(path).acquire()
+    assert raised.value.pid is None and PidFile(path).holder() is None
+    actor(hold, byte=RECORDED)
+    assert PidFile(path).holder().pid == actor.pid
+    lock.write_text(f"{PLAIN}\n")
+    with pytest.raises(UnverifiedProcessError):
+        PidFile(path).holder()

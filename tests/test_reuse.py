@@ -28,6 +28,7 @@ def vacate():
 
 
 @pytest.mark.timeout(900)
+@pytest.mark.slow
 def test_no_marker_is_taken_for_the_next_process(record_property):
     fooled = 0
     occupy()

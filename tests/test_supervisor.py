@@ -487,6 +487,7 @@ def test_a_supervisor_inside_another_leaves_nothing():
 
 
 @pytest.mark.linux
+@pytest.mark.slow
 def test_an_idle_supervisor_never_wakes():
     with Family("a", "a/b=orphan,listen", wrap=under()) as family:
         family.tell(0)

@@ -257,6 +257,7 @@ def test_on_exit_needs_a_callable(sleeper):
 
 
 @pytest.mark.linux
+@pytest.mark.slow
 def test_idle_watches_never_wake(actor, sleeper):
     code = """
         import asyncio

@@ -283,6 +283,7 @@ def test_losing_its_descriptors_does_not_make_a_watch_fire(actor, owner):
 
 
 @pytest.mark.linux
+@pytest.mark.slow
 def test_an_idle_watch_never_wakes(actor, owner):
     def threads():
         each = [psutil.Process(thread.id) for thread in psutil.Process(actor.pid).threads()]
@@ -326,6 +327,7 @@ def test_cancel_releases_a_waiter(owner):
     assert watch.wait() is False
 
 
+@pytest.mark.slow
 def test_cancel_calls_off_a_pending_forced_exit(actor, sleeper, owner):
     # A second watch with a later deadline shows that the first deadline has passed.
     code = """

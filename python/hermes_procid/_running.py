@@ -214,8 +214,7 @@ def run(
         try:
             stdout, stderr = child.communicate(input, timeout)
         except BaseException:
-            child.kill()
-            child.wait()
+            child.kill()  # Leaving the `with` block waits for the rest, except after Ctrl+C.
             raise
     completed = subprocess.CompletedProcess(child.args, child.returncode, stdout, stderr)
     if check:

@@ -78,11 +78,10 @@ def _judge_paths(listener, calls):
 
 
 RESTRICTIONS = {"no_pidfd": refuse_pidfd, "no_children_files": hide_children_files}
+_REPEATED = [pytest.mark.isolated, pytest.mark.slow]
 
 
-@pytest.fixture(
-    params=["as_is", *(pytest.param(name, marks=pytest.mark.isolated) for name in RESTRICTIONS)]
-)
+@pytest.fixture(params=["as_is", *(pytest.param(name, marks=_REPEATED) for name in RESTRICTIONS)])
 def kernel(request):
     if request.param in RESTRICTIONS:
         RESTRICTIONS[request.param]()

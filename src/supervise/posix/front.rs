@@ -43,9 +43,15 @@ pub fn run(
     let (mode, mut progress, mut asked_by) = (half.plan.mode, Progress::default(), None);
     let mut group_checks = Vec::new();
     let keepers_end = loop {
-        // The keeper sends CONT to continue the front alone.
         while let Some(arrival) = half.signals.next() {
-            let message = meaning(&half, arrival.signal).filter(|_| arrival.sender != Some(keeper));
+            let message = match arrival.signal {
+                // The keeper sends CONT to continue the front alone.
+                _ if arrival.sender == Some(keeper) => None,
+                sys::CONT if give_back_terminal(&half, progress.command) => {
+                    Some(Message::GroupSignal(sys::CONT))
+                }
+                signal => meaning(&half, signal),
+            };
             if let Some(Message::End(signal)) = message {
                 asked_by.get_or_insert(Ending::Signalled(signal));
                 children::signal(Among::Only(keeper), sys::CONT);
@@ -121,12 +127,17 @@ fn meaning(half: &Half<'_>, signal: i32) -> Option<Message> {
     })
 }
 
-/// Stops the front by the command's signal, so that a shell sees its job stop.
-fn stop_with_command(half: &Half<'_>, command: Option<Pid>, signal: i32) {
+/// A shell puts the group that it made in the foreground. If the command has left that group for
+/// its own, this passes the terminal on to it. Returns whether it did.
+fn give_back_terminal(half: &Half<'_>, command: Option<Pid>) -> bool {
     let new_group =
         command.filter(|_| half.plan.mode == Mode::Run).and_then(|it| half.job.follow(it));
-    if matches!(signal, SIGTTIN | SIGTTOU) && new_group.is_some_and(|it| half.job.pass_terminal(it))
-    {
+    new_group.is_some_and(|group| half.job.pass_terminal(group))
+}
+
+/// Stops the front by the command's signal, so that a shell sees its job stop.
+fn stop_with_command(half: &Half<'_>, command: Option<Pid>, signal: i32) {
+    if give_back_terminal(half, command) && matches!(signal, SIGTTIN | SIGTTOU) {
         return half.line.send(Message::GroupSignal(sys::CONT));
     }
     // The keeper sends `Continued` before its CONT, so one of the two cancels a stop that is late.

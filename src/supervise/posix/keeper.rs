@@ -238,6 +238,9 @@ impl<'a, 'b> Keeper<'a, 'b> {
     }
 
     fn stop_front(&mut self, signal: i32) {
+        // If the command was continued and has stopped again, the kernel reports only the stop. A
+        // shell that has continued its job waits to see it stop anew.
+        self.continue_front();
         self.front_is_stopped = true;
         self.half.line.send(Message::Stopped(signal));
         if signal == sys::STOP {

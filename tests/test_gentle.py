@@ -1,0 +1,270 @@
+"""`terminate_tree` harms nothing that a plain `kill` would leave alone."""
+
+import contextlib
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import psutil
+import pytest
+
+from hermes_procid import Process
+from support.actors import PYTHON
+from support.family import Family, state, wait_until
+from support.isolation import unavailable
+from support.kernels import refuse_pidfd
+from support.namespaces import fake_file
+from support.terminal import Shell
+
+pytestmark = pytest.mark.isolated
+
+FOREVER = 600
+ENDERS = {
+    "kill": lambda pid: os.kill(pid, signal.SIGTERM),
+    "terminate_tree": lambda pid: Process(pid).terminate_tree(FOREVER),
+}
+beside_kill = pytest.mark.parametrize("end", ENDERS.values(), ids=ENDERS)
+
+SLEEPS = ["sh", "-c", "echo ready $$; exec sleep 600"]
+POLLS = ["sh", "-c", "echo ready $$; while :; do sleep 0.5; done"]
+# Each of these stops itself when it sees its child stop.
+PARENTS = {
+    "su": lambda argv: ["su", "root", "-c", "exec " + shlex.join(argv)],
+    "runuser": lambda argv: ["runuser", "-u", "root", "--", *argv],
+    "nsenter": lambda argv: ["nsenter", "--pid", "--target", "1", *argv],
+    "script": lambda argv: ["script", "-qc", "exec " + shlex.join(argv), "/dev/null"],
+}
+
+
+@beside_kill
+@pytest.mark.parametrize("target", [SLEEPS, POLLS], ids=["sleeps", "polls"])
+@pytest.mark.parametrize("parent", PARENTS)
+def test_the_targets_parent_is_not_left_stopped(parent, target, end):
+    if not shutil.which(parent) or subprocess.run(PARENTS[parent](["true"]), input=b"").returncode:
+        pytest.skip(f"{parent} is missing, or needs the real root")
+    for _ in range(5):
+        child = subprocess.Popen(PARENTS[parent](target), stdin=-1, stdout=-1, stderr=-3)
+        end(int(child.stdout.readline().split()[1]))
+        assert not os.WIFSTOPPED(os.waitpid(child.pid, os.WUNTRACED)[1])
+        child.returncode = 0
+
+
+ASKS_ON_TERM = """if 1:
+    import os, signal, time
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(int(input("status? "))))
+    print("ready", os.getpid(), flush=True)
+    while True: time.sleep(0.01)
+"""
+
+
+@beside_kill
+def test_a_foreground_job_keeps_the_terminal_for_its_term_handler(end, tmp_path):
+    (script := tmp_path / "job.py").write_text(ASKS_ON_TERM)
+    with Shell() as shell, ThreadPoolExecutor() as pool:
+        shell.enter([PYTHON, "-IS", str(script)])
+        ending = pool.submit(end, int(shell.expect(r"ready (\d+)\s")[1]))
+        shell.expect(r"status\? ")
+        shell.type("7\n")
+        assert shell.status() == 7
+        ending.result()
+
+
+@beside_kill
+def test_a_polling_shell_is_never_stopped_as_a_job(end):
+    with Shell() as shell:
+        for _ in range(8):
+            shell.enter(POLLS)
+            end(int(shell.expect(r"ready (\d+)\s")[1]))
+            assert shell.status() == 143
+
+
+def test_only_a_process_that_was_stopped_gets_cont(spawn):
+    code = """
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGCONT})
+        signal.signal(signal.SIGTERM, lambda *_: (say(sorted(map(int, signal.sigpending()))), os._exit(0)))
+        None
+    """
+    for stopped in (False, True):
+        (actor := spawn())(code)
+        if stopped:
+            os.kill(actor.pid, signal.SIGSTOP)
+        actor.start("while True: time.sleep(0.01)")
+        Process(actor.pid).terminate_tree(FOREVER)
+        assert actor.hear() == [signal.SIGCONT] * stopped
+
+
+FORKER = """if 1:
+    import ctypes, os, select, signal, sys, time
+    shape = sys.argv[1].split(",")
+    parents_end, kept_by_parent = os.pipe()
+    if os.fork():
+        time.sleep(600)
+    os.close(kept_by_parent)
+    if "death_signal" in shape:
+        ctypes.CDLL(None).prctl(1, signal.SIGKILL, 0, 0, 0)
+    if "ignores" in shape:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    for born in range(1500):
+        if os.fork() == 0:
+            os.setsid()
+            time.sleep(600)
+        if born == 20:
+            print(flush=True)
+        if select.select([parents_end] * ("eof" in shape), [], [], 0.0005)[0]:
+            os._exit(0)
+    time.sleep(600)
+"""
+
+
+@contextlib.contextmanager
+def forking_tree(shape="obeys", **options):
+    """A parent whose child forks into new sessions twice a millisecond."""
+    before = set(psutil.pids())
+
+    def members():
+        return [each for each in psutil.process_iter() if each.pid not in before and state(each)]
+
+    with subprocess.Popen([PYTHON, "-ISc", FORKER, shape], stdout=-1, **options) as root:
+        root.stdout.readline()
+        try:
+            yield root, members
+        finally:
+            while left := members():
+                for each in left:
+                    with contextlib.suppress(psutil.NoSuchProcess):
+                        each.kill()
+
+
+@pytest.mark.parametrize(
+    "placement", [{}, {"process_group": 0}, {"start_new_session": True}], ids=str
+)
+@pytest.mark.parametrize("shape", ["obeys", "ignores", "eof", "death_signal"])
+def test_a_tree_that_forks_into_new_sessions_leaves_nothing(shape, placement):
+    for _ in range(3):
+        with forking_tree(shape, **placement) as (root, members):
+            assert Process(root.pid).terminate_tree(0.02).survivors == []
+            assert members() == []
+
+
+def test_a_young_servers_workers_get_no_hangup_when_its_launcher_ends():
+    """The server counts as forking fast, and is stopped in a group that the launcher's end orphans."""
+    workers = [f"launcher/server/{number:02}" for number in range(30)]
+    members = ["launcher=setpgid", "launcher/server=polite", *(f"{it}=polite" for it in workers)]
+    with Family(*members) as family:
+        Process(family["launcher"]).terminate_tree(FOREVER)
+        assert family.drain() == ["launcher/server", *workers]
+
+
+# Each runs in an actor, and sets off the mishap as soon as the tree's root is seen stopped.
+MISHAPS = {
+    "the interpreter exits": """
+        threading.Thread(target=process.terminate_tree, args=(0.01,), daemon=True).start()
+        await_stop()
+        sys.exit()
+    """,
+    "the descriptors run out": """
+        from support.usage import spare_descriptors
+        threading.excepthook = lambda _: None
+        ending = threading.Thread(target=process.terminate_tree, args=(0.01,))
+        ending.start()
+        await_stop()
+        with spare_descriptors(0):
+            ending.join()
+        sys.exit()
+    """,
+    "a watch forces the exit": """
+        threading.Thread(target=process.terminate_tree, args=(0.01,), daemon=True).start()
+        await_stop()
+        hp.getppid_watch(parent_pid=os.getpid())
+    """,
+}
+
+
+@pytest.mark.parametrize("mishap", MISHAPS)
+def test_nothing_stays_stopped_when_the_caller_meets_a_mishap(spawn, mishap):
+    prepare = """
+        process, stat = hp.Process(pid), os.open(f"/proc/{pid}/stat", os.O_RDONLY)
+        def await_stop():
+            while os.pread(stat, 999, 0).split()[2] not in b"TZ":
+                time.sleep(0)
+    """
+    # A wide tree keeps its root stopped for as long as its children take to list.
+    script = "trap '' TERM; for _ in $(seq 300); do sleep 600 & done; echo; wait"
+    actor = spawn()
+    with subprocess.Popen(["sh", "-c", script], stdout=-1) as root:
+        root.stdout.readline()
+        actor(prepare, pid=root.pid)
+        actor.start(MISHAPS[mishap])
+        assert actor.finish() == (0, "", "")
+        assert state(psutil.Process(root.pid)) != "stopped"
+        root.kill()
+
+
+def test_a_watched_worker_that_ends_its_own_tree_leaves_nothing(spawn):
+    for _ in range(3):
+        worker = spawn()
+        worker("others = [subprocess.Popen(['sleep', '600']) for _ in range(30)]")
+        root = psutil.Process(worker.hand_over())
+        members = [root, *root.children()]
+        worker.start(
+            "hp.getppid_watch(); hp.Process(os.getppid()).terminate_tree(); time.sleep(600)"
+        )
+        wait_until(lambda members=members: not any(map(state, members)), 20)
+
+
+def test_a_debugger_of_the_caller_is_not_stopped(spawn):
+    """A stopped tracer would never let the caller's next signal through."""
+    caller, tracer = spawn(), spawn()
+    code = """
+        from support import libc
+        PTRACE_SEIZE = 0x4206
+        young = [subprocess.Popen(["sleep", "600"]) for _ in range(3)]
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGCONT, signal.SIGTERM})
+        libc.call("ptrace", PTRACE_SEIZE, pid, 0, 0)
+    """
+    caller("import ctypes; ctypes.CDLL(None).prctl(0x59616D61, ctypes.c_ulong(-1), 0, 0, 0)")
+    try:
+        tracer(code, pid=caller.pid)
+    except PermissionError:
+        unavailable("ptrace is not allowed")
+    caller.start("hp.Process(pid).terminate_tree(600)", pid=tracer.pid)
+    assert tracer("[each.wait() for each in young]") == [-signal.SIGTERM] * 3
+    time.sleep(0.1)
+    assert tracer("signal.SIGCONT in signal.sigpending()") is False
+
+
+def test_children_are_found_while_the_thread_that_spawned_them_ends(actor):
+    actor("""
+        def spawn_and_end():
+            global child
+            child = subprocess.Popen(["sleep", "600"])
+            say(child.pid)
+            time.sleep(0.002)
+        idle = [threading.Thread(target=time.sleep, args=(600,), daemon=True) for _ in range(30)]
+        for each in idle: each.start()
+    """)
+    process = Process(actor.pid)
+    for _ in range(100):
+        actor.start("thread = threading.Thread(target=spawn_and_end); thread.start()")
+        child, began = actor.hear(), time.monotonic()
+        while time.monotonic() - began < 0.005:
+            assert [each.pid for each in process.children()] == [child]
+        actor("thread.join(); child.kill(); child.wait()")
+
+
+def test_a_childs_threads_are_not_children_where_the_kernel_lists_them_so(actor):
+    """As newer gVisor does, which also gives a thread the exit signal 0 and has no pidfd."""
+    refuse_pidfd()
+    thread = actor(
+        "it = threading.Thread(target=time.sleep, args=(600,), daemon=True); it.start(); it.native_id"
+    )
+    fields = Path(f"/proc/{thread}/stat").read_text().split()
+    fields[37] = "0"
+    fake_file(f"/proc/{thread}/task/{thread}/stat", " ".join(fields))
+    fake_file(f"/proc/{os.getpid()}/task/{os.getpid()}/children", f"{actor.pid} {thread} ")
+    assert [child.pid for child in Process().children()] == [actor.pid]

@@ -10,10 +10,11 @@ import time
 import traceback
 from collections import Counter
 from collections.abc import Callable
+from typing import Any
 
 import psutil
 
-from hermes_procid import process_marker, supervised
+from hermes_procid import contained, process_marker, supervised
 
 PATIENCE = 60.0
 
@@ -31,17 +32,26 @@ setsid sleep 600 &
 (trap '' TERM; echo ready; exec sleep 600) &
 wait
 """
+CLEANUP = ["echo", "cleaned"]
 
 
 def watcher_argv() -> list[str]:
-    whom = random.choice([f"owner={process_marker()!r}", f"parent_pid={os.getpid()}"])
+    owner = random.choice([f"owner={process_marker()!r}", f"parent_pid={os.getpid()}"])
     how = random.choice(["", ", grace=0.002", ", callback=lambda: None, grace=0.002"])
-    return [sys.executable, "-c", WATCHER.format(whom + how)]
+    return [sys.executable, "-c", WATCHER.format(owner + how)]
+
+
+def any_owner() -> dict[str, Any]:
+    return random.choice([{}, {"owner": process_marker()}, {"parent_pid": os.getpid()}])
 
 
 def supervisor_argv() -> list[str]:
-    whom = random.choice([{}, {"owner": process_marker()}, {"parent_pid": os.getpid()}])
-    return supervised(["sh", "-c", SERVER], grace=0.01, **whom)
+    return supervised(["sh", "-c", SERVER], grace=0.01, **any_owner())
+
+
+def contained_argv() -> list[str]:
+    argv = ["sh", "-c", f"echo started; {SERVER}"]
+    return contained(argv, grace=0.01, linger=0.002, cleanup=CLEANUP, **any_owner())
 
 
 def own(make_argv: Callable[[], list[str]], pipe: int) -> None:
@@ -88,7 +98,7 @@ def kill_once(make_argv: Callable[[], list[str]], delay: float | None) -> tuple[
     assert not ended, f"it ended while its owner lived: {before!r}"
 
     # The group may hold the supervisor's front. A watcher in it would have nothing left to do.
-    whole_group = make_argv is supervisor_argv and random.random() < 0.3
+    whole_group = make_argv is not watcher_argv and random.random() < 0.3
     (os.killpg if whole_group else os.kill)(owner, signal.SIGKILL)
     reap_first = random.random() < 0.5
     if reap_first:
@@ -99,7 +109,9 @@ def kill_once(make_argv: Callable[[], list[str]], delay: float | None) -> tuple[
     os.close(pipe)
     output = (before + after).decode()
     assert ended, f"survivors {set(psutil.pids()) - others} hold the pipe: {output!r}"
-    expected = ("spawning", "ready", "hermes-procid: ", "Terminated")
+    expected = ("spawning", "ready", "hermes-procid: ", "Terminated", "started", "cleaned")
+    # A command can be ended before it has said that it started.
+    assert output.splitlines().count("started") <= output.count("cleaned") <= 1, output
     assert all(line.startswith(expected) for line in output.splitlines()), output
 
     deadline = time.monotonic() + PATIENCE
@@ -131,3 +143,7 @@ def run_watch(rounds: int) -> Counter[str]:
 
 def run_supervisor(rounds: int) -> Counter[str]:
     return kill_many(supervisor_argv, rounds)
+
+
+def run_contained(rounds: int) -> Counter[str]:
+    return kill_many(contained_argv, rounds)

@@ -23,6 +23,7 @@ import leaks  # noqa: E402
 import owner_kills  # noqa: E402
 import psutil  # noqa: E402
 import reuse  # noqa: E402
+import stops  # noqa: E402
 
 from support import libc, namespaces  # noqa: E402
 
@@ -33,6 +34,8 @@ STAGES: dict[str, tuple[Stage, int]] = {
     "reuse": (reuse.run, 100_000),
     "watch": (owner_kills.run_watch, 2000),
     "supervisor": (owner_kills.run_supervisor, 2000),
+    "run": (owner_kills.run_contained, 2000),
+    "stops": (stops.run, 2000),
     "exits": (exits.run, 2000),
     "leaks": (leaks.run, 1_000_000),
 }

@@ -1,6 +1,7 @@
 """The library's calls: their cost, and how it grows."""
 
 import functools
+import os
 import statistics
 import time
 from collections.abc import Callable
@@ -121,8 +122,9 @@ def _psutil_terminate_tree(pid: int) -> None:
     psutil.wait_procs(members)
 
 
-def _time_to_end(end: Callable[[int], object], size: int) -> float:
+def _time_to_end(end: Callable[[int], object], size: int, age: float = 0) -> float:
     root = subjects.tree(size)
+    time.sleep(age)
     began = time.perf_counter()
     end(root)
     seconds = time.perf_counter() - began
@@ -136,14 +138,51 @@ def terminate_tree() -> list[Row]:
         PSUTIL: _psutil_terminate_tree,
         FLOOR: floor.terminate_tree,
     }
-    probes = {
-        (who, size): functools.partial(_time_to_end, end, size)
-        for who, end in contenders.items()
-        for size in (50, 500)
-    }
-    medians = interleave(probes, 11)
-    growth = {who: medians[who, 500] / medians[who, 50] for who in contenders}
+
+    def measure(*subject: float) -> dict[str, float]:
+        probes = {
+            who: functools.partial(_time_to_end, end, *subject) for who, end in contenders.items()
+        }
+        return interleave(probes, 11)
+
+    # A second after its last fork, no member of a tree counts as forking fast.
+    quiet, middle, small, new = measure(500, 1), measure(200, 1), measure(50), measure(500)
+    growth = {who: new[who] / small[who] for who in contenders}
     return [
-        Row("`terminate_tree`, 500 descendants", "ms", {who: medians[who, 500] for who in growth}),
+        Row("`terminate_tree`, 500 quiet descendants", "ms", quiet, [Target(1.4, FLOOR)]),
+        Row("`terminate_tree`, 200 quiet descendants", "ms", middle, [Target(1 / 2.2, PSUTIL)]),
+        Row("`terminate_tree`, 500 just forked", "ms", new),
         Row("`terminate_tree`, from 50 to 500", "times", growth, [Target(10 * FLAT.limit)]),
+    ]
+
+
+def _psutil_find_tagged(name: str) -> list[int]:
+    return [
+        each.pid
+        for each in psutil.process_iter(["environ"])
+        if name in (each.info["environ"] or ())
+    ]
+
+
+def tags() -> list[Row]:
+    [name] = hp.tagged_env("browser", {})
+    tagged = [
+        os.posix_spawnp("sleep", ["sleep", "600"], hp.tagged_env("browser")) for _ in range(5)
+    ]
+    calls = {
+        OURS: (hp.find_tagged, "browser"),
+        PSUTIL: (_psutil_find_tagged, name),
+        FLOOR: (floor.find_tagged, name),
+    }
+    with subjects.crowd(995):
+        assert [each.pid for each in hp.find_tagged("browser")] == tagged
+        assert _psutil_find_tagged(name) == [*dict(floor.find_tagged(name))] == tagged
+        figures = interleave({who: timed(*call) for who, call in calls.items()}, 40)
+    return [
+        Row(
+            "`find_tagged`, 5 among 1,000 processes",
+            "ms",
+            figures,
+            [Target(1 / 2, PSUTIL), NEAR_FLOOR],
+        )
     ]

@@ -19,6 +19,7 @@ BENCHMARKS = {
     "descendants": "calls:descendants",
     "import": "imports:imports",
     "start-up": "supervisors:start_up",
+    "run": "supervisors:whole_run",
     "memory": "supervisors:memory",
     "delay": "supervisors:delay",
     "idle": "supervisors:idle",
@@ -26,6 +27,7 @@ BENCHMARKS = {
     "processes": "calls:among_processes",
     "threads": "calls:with_threads",
     "tree": "calls:terminate_tree",
+    "tags": "calls:tags",
 }
 
 

@@ -14,6 +14,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 
+import processkit
 import psutil
 import subjects
 from method import PREPARED, interleave, privately
@@ -78,7 +79,26 @@ def start_up() -> list[Row]:
     probes = {who: functools.partial(_time_to_answer, wrap) for who, wrap in wraps.items()}
     seconds = interleave(probes, 400, slow={HERMES, ADOPTED})
     added = {who: seconds[who] - seconds["bare"] for who in CONTENDERS}
-    return _rows("added start-up", "ms", added, [Target(1 / 15, HERMES), Target(2, TINI)])
+    return _rows("added start-up", "ms", added, [Target(1 / 15, HERMES), Target(1.5, TINI)])
+
+
+def _time_of(call: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    call()
+    return time.perf_counter() - began
+
+
+def whole_run() -> list[Row]:
+    calls = {
+        OURS: lambda: hp.run(["true"], check=True),
+        TINI: lambda: subprocess.run(CONTENDERS[TINI](["true"]), check=True),
+        "processkit": lambda: processkit.Command("true").run(),
+        "subprocess": lambda: subprocess.run(["true"], check=True),
+    }
+    seconds = interleave(
+        {who: functools.partial(_time_of, call) for who, call in calls.items()}, 600
+    )
+    return [Row('`run(["true"])`', "ms", seconds, [Target(1.6, TINI)])]
 
 
 @contextlib.contextmanager
@@ -128,9 +148,10 @@ def _time_to_end(who: str) -> float:
 
 
 def delay() -> list[Row]:
-    probes = {who: functools.partial(_time_to_end, who) for who in CONTENDERS}
-    seconds = interleave(probes, 120, slow={HERMES, ADOPTED})
-    return _rows("owner's SIGKILL to server's end", "ms", seconds, [Target(2, TINI)])
+    # The adopted script is left out: it lets its server linger until that ends on EOF.
+    probes = {who: functools.partial(_time_to_end, who) for who in CONTENDERS if who != ADOPTED}
+    seconds = interleave(probes, 120, slow={HERMES})
+    return [Row("Supervisor, owner's SIGKILL to server's end", "ms", seconds, [Target(2, TINI)])]
 
 
 def _switches(processes: list[psutil.Process]) -> int:

@@ -77,6 +77,24 @@ fn terminate_tree(root: i32) -> io::Result<()> {
     Ok(())
 }
 
+/// getdents on /proc; for each process open, read and close of `environ`; `inode` of each match.
+#[pyfunction]
+fn find_tagged(name: &str) -> io::Result<Vec<(i32, Option<u64>)>> {
+    let (mut found, mut text) = (Vec::new(), vec![0; 1 << 16]);
+    let needle = memchr::memmem::Finder::new(name);
+    for entry in fs::read_dir("/proc")? {
+        let Some(pid) = entry?.file_name().to_str().and_then(|name| name.parse().ok()) else {
+            continue;
+        };
+        let length =
+            File::open(format!("/proc/{pid}/environ")).and_then(|mut it| it.read(&mut text));
+        if needle.find(&text[..length.unwrap_or(0)]).is_some() {
+            found.push((pid, inode(pid)?));
+        }
+    }
+    Ok(found)
+}
+
 #[pyclass(frozen)]
 struct Held(OwnedFd);
 
@@ -96,5 +114,7 @@ impl Held {
 #[pymodule]
 mod floor {
     #[pymodule_export]
-    use super::{Held, descendants, identity, inode, is_same, start_time, terminate_tree};
+    use super::{
+        Held, descendants, find_tagged, identity, inode, is_same, start_time, terminate_tree,
+    };
 }

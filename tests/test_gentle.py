@@ -86,7 +86,10 @@ def test_a_polling_shell_is_never_stopped_as_a_job(end):
 def test_only_a_process_that_was_stopped_gets_cont(spawn):
     code = """
         signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGCONT})
-        signal.signal(signal.SIGTERM, lambda *_: (say(sorted(map(int, signal.sigpending()))), os._exit(0)))
+        def report(*_):
+            say(sorted(map(int, signal.sigpending())))
+            os._exit(0)
+        signal.signal(signal.SIGTERM, report)
         None
     """
     for stopped in (False, True):
@@ -152,7 +155,7 @@ def test_a_tree_that_forks_into_new_sessions_leaves_nothing(shape, placement):
 
 
 def test_a_young_servers_workers_get_no_hangup_when_its_launcher_ends():
-    """The server counts as forking fast, and is stopped in a group that the launcher's end orphans."""
+    """The server counts as forking fast, and is stopped in a group that is then orphaned."""
     workers = [f"launcher/server/{number:02}" for number in range(30)]
     members = ["launcher=setpgid", "launcher/server=polite", *(f"{it}=polite" for it in workers)]
     with Family(*members) as family:
@@ -260,9 +263,8 @@ def test_children_are_found_while_the_thread_that_spawned_them_ends(actor):
 def test_a_childs_threads_are_not_children_where_the_kernel_lists_them_so(actor):
     """As newer gVisor does, which also gives a thread the exit signal 0 and has no pidfd."""
     refuse_pidfd()
-    thread = actor(
-        "it = threading.Thread(target=time.sleep, args=(600,), daemon=True); it.start(); it.native_id"
-    )
+    actor("idle = threading.Thread(target=time.sleep, args=(600,), daemon=True); idle.start()")
+    thread = actor("idle.native_id")
     fields = Path(f"/proc/{thread}/stat").read_text().split()
     fields[37] = "0"
     fake_file(f"/proc/{thread}/task/{thread}/stat", " ".join(fields))

@@ -135,7 +135,8 @@ def test_daemon_threads_that_pass_slow_objects_do_not_abort_the_exit(call):
         def stall(self):
             inside.set()
             while True: time.sleep(0.0001)
-        slow, Repr = type("Slow", (), {{"__float__": stall}})(), type("Repr", (), {{"__repr__": stall}})
+        slow = type("Slow", (), {{"__float__": stall}})()
+        Repr = type("Repr", (), {{"__repr__": stall}})
         def work():
             try: {call}
             except OSError: inside.set()

@@ -315,7 +315,10 @@ def test_spare_detached_leaves_other_sessions_running_and_does_not_linger_for_th
 
 @pytest.mark.parametrize("owner", ["the caller", "nobody"])
 def test_the_command_ends_with_its_caller_unless_it_has_no_owner(actor, owner):
-    code = "child = hp.Popen(argv, stdout=-1, linger=0, **options); int(child.stdout.readline().split()[-1])"
+    code = """
+        child = hp.Popen(argv, stdout=-1, linger=0, **options)
+        int(child.stdout.readline().split()[-1])
+    """
     options = {"owner": False} if owner == "nobody" else {}
     server = psutil.Process(actor(code, argv=command("a"), options=options))
     actor.kill()

@@ -25,7 +25,7 @@ def wrapped(argv):
 
 
 def same(scenario, *arguments):
-    """The result of `scenario(wrap, *arguments)`, which is the same with and without the wrapper."""
+    """The result of `scenario(wrap, *arguments)`, which must not depend on the wrapper."""
     direct = scenario(list, *arguments)
     assert scenario(wrapped, *arguments) == direct
     return direct

@@ -94,7 +94,8 @@ def test_a_program_that_a_tagged_process_restarted_does_not_end_its_own_work(spa
     stranger, program = spawn(env=env), spawn(env=env)
     program.hand_over()
     code = """
-        work = subprocess.Popen([sys._base_executable, "-ISc", "print(); input()"], stdin=-1, stdout=-1)
+        argv = [sys._base_executable, "-ISc", "print(); input()"]
+        work = subprocess.Popen(argv, stdin=-1, stdout=-1)
         work.stdout.readline()
         work.pid, [[each.pid for each in hp.find_tagged(tag, orphaned=it)] for it in (False, True)]
     """

@@ -26,9 +26,8 @@ match sys.argv[1:]:
             "modules": [name for name in modules if importlib.util.find_spec(name)],
         }))
     case ["run", *command]:
-        argv = hermes_procid.supervised(command)
-        print(argv[0].startswith(sys._MEIPASS), flush=True)
-        subprocess.run(argv, check=True)
+        print(hermes_procid.supervised(command)[0].startswith(sys._MEIPASS), flush=True)
+        hermes_procid.run(command, check=True)
     case ["leave", owner, *command]:
         argv = hermes_procid.supervised(command, owner=owner, grace=0)
         server = subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)

@@ -62,7 +62,7 @@ with_rust_for() (
     "$@"
 )
 
-# build_wheel TARGET FOLDER [MATURIN_ARGUMENT...]
+# build_wheel TARGET FOLDER [MATURIN_ARGUMENT...]: a release build, unless WHEEL_PROFILE is set.
 build_wheel() {
     local tools=$ROOT/.cache/cross-tools
     if [[ ! $tools/stamp -nt pyproject.toml ]]; then
@@ -70,5 +70,5 @@ build_wheel() {
         touch "$tools/stamp"
     fi
     PATH=$tools/bin:$PATH with_rust_for "$1" \
-        maturin build --release --locked --target "$1" --out "${@:2}"
+        maturin build --profile "${WHEEL_PROFILE:-release}" --locked --target "$1" --out "${@:2}"
 }

@@ -33,15 +33,23 @@ provide "$WINEPREFIX" make_prefix
 exec 8<"$WINEPREFIX"
 flock 8
 
-rm -rf "$WHEELS" "$TOOLS"
-build_wheel x86_64-pc-windows-gnu "$WHEELS"
-# Wine has no network. pip reads a dependency's conditions as Linux, so it would miss colorama.
-.cache/cross-tools/bin/python -m pip download --quiet --dest "$TOOLS" --group test colorama \
-    --platform win_amd64 --python-version 3.11 --only-binary :all:
+rm -rf "$WHEELS"
+WHEEL_PROFILE=${WHEEL_PROFILE:-dev} build_wheel x86_64-pc-windows-gnu "$WHEELS"
+packages=("$WHEELS"/*.whl)
+# The test tools are installed again only when their list may have changed.
+stamp=$VENV/tools.sha256
+if ! sha256sum --check --status "$stamp" 2>/dev/null; then
+    rm -rf "$TOOLS"
+    # Wine has no network. pip reads a dependency's conditions as Linux, so it would miss colorama.
+    .cache/cross-tools/bin/python -m pip download --quiet --dest "$TOOLS" --group test colorama \
+        --platform win_amd64 --python-version 3.11 --only-binary :all:
+    packages+=("$TOOLS"/*.whl)
+fi
 # Isolated, since pip's variables here hold Linux paths.
 $wine "$VENV/Scripts/python.exe" -m pip --isolated install --quiet --no-index --no-deps \
-    --force-reinstall --no-warn-script-location "$WHEELS"/*.whl "$TOOLS"/*.whl
+    --force-reinstall --no-warn-script-location "${packages[@]}"
+sha256sum pyproject.toml >"$stamp"
 
 export WINEPATH='C:\venv\Scripts' PYTHONPATH=Z:$ROOT/scripts/wine
-$wine "$VENV/Scripts/python.exe" -m pytest -n 3 -rfEs --timeout 400 \
+$wine "$VENV/Scripts/python.exe" -m pytest -n 2 -rfEs --timeout 400 \
     -p no:cacheprovider -p wine_gaps "$@"

@@ -176,6 +176,16 @@ class Popen(subprocess.Popen):  # type: ignore[type-arg]
         self._keeper = None
         return True
 
+    if sys.platform == "win32":
+        from ._running_windows import (
+            _ask_to_end,
+            _execute_child,
+            _has_cleared_up,
+            kill,
+            send_signal,
+            terminate,
+        )
+
 
 # As `subprocess` chooses it.
 _SHELL = "/system/bin/sh" if hasattr(sys, "getandroidapilevel") else "/bin/sh"
@@ -213,8 +223,11 @@ def run(
     with Popen(*popenargs, **keywords) as child:
         try:
             stdout, stderr = child.communicate(input, timeout)
-        except BaseException:
+        except BaseException as error:
             child.kill()  # Leaving the `with` block waits for the rest, except after Ctrl+C.
+            if sys.platform == "win32" and isinstance(error, subprocess.TimeoutExpired):
+                # Threads read the pipes there, and hand over what they have only at the end.
+                error.stdout, error.stderr = child.communicate()
             raise
     completed = subprocess.CompletedProcess(child.args, child.returncode, stdout, stderr)
     if check:

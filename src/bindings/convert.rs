@@ -64,7 +64,7 @@ pub fn no_such_pid(object: &Any<'_>) -> String {
 }
 
 pub fn signal(name: &str, object: &Any<'_>) -> PyResult<i32> {
-    let message = || format!("{name} must be a signal's name or number, not {}", shown(object));
+    let message = || format!("{name} must be {}, not {}", sys::SIGNAL_CHOICE, shown(object));
     sys::signal_number(&value(object)).ok_or_else(|| refuse(object, message()))
 }
 

@@ -97,8 +97,16 @@ impl OwnerSpec {
     }
 }
 
+/// On Windows a venv's launcher is not taken for the parent, unless the caller has named it.
+fn current_parent(_named: Option<Pid>) -> std::io::Result<Parent> {
+    #[cfg(windows)]
+    return sys::parent_or_launcher(_named);
+    #[cfg(unix)]
+    sys::parent()
+}
+
 fn look_up_parent(expected: Option<Pid>) -> Lookup {
-    let parent = match sys::parent() {
+    let parent = match current_parent(expected) {
         Ok(Parent::Is(parent)) => expected.unwrap_or(parent),
         Ok(Parent::Ended) if expected.is_some() => return Lookup::Gone,
         Ok(Parent::Ended) => return Lookup::Unseen("The parent had already ended.".into()),
@@ -121,7 +129,7 @@ impl Subject {
     pub fn is_gone(&self) -> bool {
         match self {
             Self::Pinned(process) => process.has_ended().unwrap_or(false),
-            Self::Parent(pid) => sys::parent().is_ok_and(|parent| parent != Parent::Is(*pid)),
+            Self::Parent(pid) => current_parent(Some(*pid)).is_ok_and(|it| it != Parent::Is(*pid)),
         }
     }
 

@@ -15,7 +15,7 @@ use crate::process::Process;
 use crate::process::error::Error;
 use crate::process::identity::{Detail, process_marker};
 use crate::process::wait::Deadline;
-use crate::sys::{Doubt, LockFile};
+use crate::sys::{Doubt, LockFile, outwait_readers};
 
 // Two bytes of the lock file are locked. They lie far beyond its text, which a lock on Windows would
 // keep others from reading, and apart, since the kernel would merge neighbouring locks.
@@ -121,7 +121,7 @@ impl HeldPidFile {
         let _ = fs::remove_file(&draft);
         let written = File::create_new(&draft)
             .and_then(|mut file| file.write_all(format!("{}\n", Pid::current()).as_bytes()))
-            .and_then(|()| fs::rename(&draft, &self.path));
+            .and_then(|()| outwait_readers(|| fs::rename(&draft, &self.path)));
         written.inspect_err(|_| drop(fs::remove_file(&draft))).map_err(at(&self.path))
     }
 
@@ -142,7 +142,7 @@ impl HeldPidFile {
         // If other code has closed the lock file, the PID file may be another holder's by now.
         let is_us = |holder: Option<Process>| holder.is_some_and(|it| it.pid() == Pid::current());
         if self.lock.is_open() || look(&with_suffix(&self.path, ".lock")).is_ok_and(is_us) {
-            let _ = fs::remove_file(&self.path);
+            let _ = outwait_readers(|| fs::remove_file(&self.path));
         }
         self.unlock();
     }

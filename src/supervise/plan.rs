@@ -85,7 +85,7 @@ pub fn owner_options(owner: OwnerSpec) -> Vec<String> {
 pub fn stop_signal(arguments: &Arguments) -> Result<Option<i32>, String> {
     let read = |word| {
         let number = sys::signal_number(&arguments.value("--stop-signal"));
-        number.ok_or(format!("--stop-signal must be a signal's name or number, not {word:?}"))
+        number.ok_or(format!("--stop-signal must be {}, not {word:?}", sys::SIGNAL_CHOICE))
     };
     arguments.option("--stop-signal").map(read).transpose()
 }

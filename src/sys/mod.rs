@@ -45,6 +45,7 @@
 //! | `hold_witness(&Path) -> Result<Option<Witness>>` | `None` off Linux. |
 //! | `ask_witness(&Path, &Witness) -> Result<LockState>` | `Unknown` off Linux. |
 //! | `LockFile` | The kernel locks of a PID file. |
+//! | `outwait_readers(attempt)` | For a rename or a delete, which a reader blocks on Windows. |
 //! | `take_descriptor(i32) -> Result<File>` | One that the caller passed to the executable. |
 //! | `fork_count() -> u64` | Differs in a forked child. |
 //! | `with_signals_blocked(FnOnce() -> T) -> T` | In this thread, and threads that it starts. |
@@ -55,7 +56,7 @@ pub mod posix;
 #[cfg(unix)]
 pub use posix::descriptors::take as take_descriptor;
 #[cfg(unix)]
-pub use posix::{CONT, KILL, SIGNAL_SLICE, STOP, TERM, resume, signal_number};
+pub use posix::{CONT, KILL, SIGNAL_SLICE, STOP, TERM, outwait_readers, resume, signal_number};
 #[cfg(unix)]
 pub use posix::{LockFile, fork_count, own_group, survive_closed_streams, with_signals_blocked};
 #[cfg(unix)]
@@ -75,6 +76,12 @@ pub const OS: crate::model::facts::Os = if cfg!(windows) {
     crate::model::facts::Os::MacOs
 } else {
     crate::model::facts::Os::Linux
+};
+
+/// What `signal_number` accepts, in the words of an error message.
+pub const SIGNAL_CHOICE: &str = match OS {
+    crate::model::facts::Os::Windows => "TERM, KILL or BREAK (Windows has no other)",
+    _ => "a signal's name or number",
 };
 
 /// How often to check on a process whose exit the kernel will not report.

@@ -86,6 +86,7 @@ impl Roster<'_> {
     }
 
     /// Whether all the members end by themselves before the deadline. Nothing is sent to them.
+    #[cfg(unix)]
     pub fn linger(
         &mut self,
         deadline: Deadline,

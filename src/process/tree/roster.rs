@@ -87,11 +87,13 @@ impl<'a> Roster<'a> {
     }
 
     /// Notes that the processes inside `fence` have had TERM, so that none gets it twice.
+    #[cfg(unix)]
     pub fn assume_told(&mut self, fence: Fence) {
         self.already_told = Some(fence);
     }
 
     /// Whether TERM has been sent to anyone.
+    #[cfg(unix)]
     pub fn has_begun(&self) -> bool {
         self.already_told.is_some() || self.members.iter().any(|member| member.stage >= Stage::Told)
     }
@@ -228,6 +230,9 @@ impl<'a> Roster<'a> {
             parent.covers = parent.covers.or(command.map(|it| supervisor.scope.around(it)));
             // Of a supervisor's children, only `cleanup` shares its process group.
             let group = parent.status.map(|status| Fence::Group(status.group));
+            // Windows shows no groups, so there the supervisor says when its `cleanup` has begun.
+            #[cfg(windows)]
+            let group = group.filter(|_| sys::is_cleaning_up(parent.process.pid()));
             cleanup_group = group.filter(|_| supervisor.cleans_up);
         }
         let covered = match parent.covered {

@@ -40,8 +40,9 @@ impl Round {
 /// The signal that makes a supervisor end its scope, unless another supervisor will send it.
 fn end_request(member: &Member) -> Option<i32> {
     match member.supervisor.as_ref().filter(|_| !member.is_covered())?.mode {
-        Mode::Supervise => Some(sys::TERM),
-        Mode::Run => Some(sys::END_REQUEST),
+        // On Windows, TERM would terminate the supervisor at once.
+        Mode::Supervise if cfg!(unix) => Some(sys::TERM),
+        Mode::Supervise | Mode::Run => Some(sys::END_REQUEST),
     }
 }
 

@@ -8,6 +8,11 @@ use std::path::Path;
 use super::byte_lock::{self, Lock};
 use super::private_file::PrivateFile;
 
+/// A reader never keeps a file from being replaced or deleted here, so one attempt is enough.
+pub fn outwait_readers<T>(attempt: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+    attempt()
+}
+
 pub struct LockFile {
     file: PrivateFile,
     /// Keeps the locks even if other code closes the descriptor, where the system can do that.

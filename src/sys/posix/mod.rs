@@ -25,7 +25,7 @@ pub mod signals;
 pub(super) use fork::forbid_forks;
 pub use fork::fork_count;
 pub use groups::own_group;
-pub use lock_file::LockFile;
+pub use lock_file::{LockFile, outwait_readers};
 pub use signals::{resume, signal_number, with_signals_blocked};
 
 /// A signal ends a wait by itself.

@@ -1,51 +1,46 @@
-//! A process's command line, read from its memory and split as the shell's library splits it.
+//! A process's command line, split into arguments by `CommandLineToArgvW`.
 #![allow(unsafe_code)]
 
-use std::ffi::{OsString, c_void};
+use std::ffi::OsString;
 use std::io::{Error, ErrorKind, Result};
 use std::os::windows::ffi::OsStringExt;
 use std::os::windows::io::{AsRawHandle, OwnedHandle};
 use std::ptr::null_mut;
 use std::slice;
 
-use windows_sys::Win32::Foundation::LocalFree;
-use windows_sys::Win32::System::Diagnostics::Debug::ReadProcessMemory;
-use windows_sys::Win32::System::Threading::{
-    PEB, PROCESS_QUERY_LIMITED_INFORMATION, PROCESS_VM_READ, RTL_USER_PROCESS_PARAMETERS,
+use windows_sys::Wdk::System::Threading::{
+    NtQueryInformationProcess, ProcessCommandLineInformation,
 };
+use windows_sys::Win32::Foundation::{LocalFree, UNICODE_STRING};
+use windows_sys::Win32::System::Threading::PROCESS_QUERY_LIMITED_INFORMATION;
 use windows_sys::Win32::UI::Shell::CommandLineToArgvW;
 
-use super::raw;
+use super::{memory, raw};
 use crate::model::pid::Pid;
 
 pub fn cmdline(pid: Pid) -> Result<Vec<OsString>> {
-    let rights = PROCESS_QUERY_LIMITED_INFORMATION | PROCESS_VM_READ;
-    let process = raw::open(pid, rights)?.ok_or(ErrorKind::NotFound)?;
-    let address = raw::basic_information(&process)?.PebBaseAddress;
-    // SAFETY: any bytes make a valid value of these types. Their pointers are never followed here.
-    let text = unsafe {
-        let block = read::<PEB>(&process, address, 1)?[0];
-        let address = block.ProcessParameters;
-        let line = read::<RTL_USER_PROCESS_PARAMETERS>(&process, address, 1)?[0].CommandLine;
-        read::<u16>(&process, line.Buffer, usize::from(line.Length) / 2)?
-    };
-    split(text)
+    let process = raw::open(pid, PROCESS_QUERY_LIMITED_INFORMATION)?.ok_or(ErrorKind::NotFound)?;
+    // Wine lacks the kernel's call, so there the line is read from the process's memory.
+    split(ask_kernel(&process).or_else(|_| memory::command_line(pid))?)
 }
 
-/// # Safety
-/// Any bytes must make a valid `T`.
-unsafe fn read<T: Copy + Default>(
-    process: &OwnedHandle,
-    from: *const T,
-    count: usize,
-) -> Result<Vec<T>> {
-    let mut items = vec![T::default(); count];
-    let (to, size) = (items.as_mut_ptr().cast::<c_void>(), size_of_val(&*items));
-    // SAFETY: `to` has `size` writable bytes, and the kernel checks `from`.
-    raw::check(unsafe {
-        ReadProcessMemory(process.as_raw_handle(), from.cast(), to, size, null_mut())
-    })?;
-    Ok(items)
+/// Unlike a read of its memory, this works on a process that is elevated or has only just started.
+fn ask_kernel(process: &OwnedHandle) -> Result<Vec<u16>> {
+    #[repr(C)]
+    struct Reply(UNICODE_STRING, [u16; 1 << 15]);
+    let mut reply = Box::<Reply>::new_uninit();
+    let (buffer, size) = (reply.as_mut_ptr(), size_of::<Reply>() as u32);
+    let (process, class) = (process.as_raw_handle(), ProcessCommandLineInformation);
+    // SAFETY: `buffer` has `size` writable bytes. On success it begins with a string's header,
+    // which points to the text behind it.
+    unsafe {
+        let status = NtQueryInformationProcess(process, class, buffer.cast(), size, null_mut());
+        raw::check_status(status)?;
+        Ok(match (*buffer).0 {
+            UNICODE_STRING { Length: 0, .. } => Vec::new(),
+            line => slice::from_raw_parts(line.Buffer, usize::from(line.Length) / 2).to_vec(),
+        })
+    }
 }
 
 fn split(mut line: Vec<u16>) -> Result<Vec<OsString>> {

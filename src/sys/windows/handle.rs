@@ -4,22 +4,48 @@
 use std::io::{Error, ErrorKind, Result};
 use std::os::windows::io::{AsRawHandle, OwnedHandle};
 use std::sync::Arc;
+use std::time::Duration;
 
 use windows_sys::Win32::Foundation::{HANDLE, NTSTATUS, STATUS_PROCESS_IS_TERMINATING};
 use windows_sys::Win32::System::Threading::{
-    PROCESS_QUERY_LIMITED_INFORMATION, PROCESS_SUSPEND_RESUME, PROCESS_SYNCHRONIZE,
+    INFINITE, PROCESS_QUERY_LIMITED_INFORMATION, PROCESS_SUSPEND_RESUME, PROCESS_SYNCHRONIZE,
     PROCESS_TERMINATE,
 };
 
-use super::{raw, snapshot};
+use super::{events, raw, snapshot};
 use crate::model::facts::{Sighting, Status};
 use crate::model::pid::Pid;
+use crate::model::record::Value;
 
-// Linux's numbers. Python's `signal.SIGTERM` is 15 here too.
+// Windows has no signals, so these have Linux's numbers. Python's `signal.SIGTERM` is 15 here too.
 pub const KILL: i32 = 9;
 pub const TERM: i32 = 15;
 pub const CONT: i32 = 18;
 pub const STOP: i32 = 19;
+/// Python's `signal.SIGBREAK`. Only a supervisor sends it: see `Job::send_break`.
+pub const BREAK: i32 = 21;
+/// Sets a supervisor's named event: see events.rs. No system has a signal with this number.
+pub const END_REQUEST: i32 = 0x4850;
+
+/// Knows only the signals that can end a process here.
+pub fn signal_number(value: &Value<'_>) -> Option<i32> {
+    let text = value.text().unwrap_or_default().to_ascii_uppercase();
+    let name = text.strip_prefix("SIG").unwrap_or(&text);
+    let mut known = [("TERM", TERM), ("KILL", KILL), ("BREAK", BREAK)].into_iter();
+    known.find(|it| it.0 == name || value.number() == Some(it.1.into())).map(|it| it.1)
+}
+
+pub fn resume(pid: Pid) {
+    if let Ok(Some(process)) = raw::open(pid, PROCESS_SUSPEND_RESUME) {
+        let _ = resume_process(&process);
+    }
+}
+
+/// Undoes one suspension, such as that of `CREATE_SUSPENDED`.
+pub fn resume_process(process: &impl AsRawHandle) -> Result<()> {
+    // SAFETY: the handle is open.
+    raw::check_status(unsafe { NtResumeProcess(process.as_raw_handle()) })
+}
 
 // windows-sys lacks these. The first is `TerminateProcess`, without its habit of reporting a
 // process that is on its way out as "access denied".
@@ -50,7 +76,9 @@ pub fn status(pid: Pid) -> Result<Sighting<Status>> {
         Some(Pin::Object(process)) if !raw::ends_within(&process, 0)? => {
             let parent = raw::basic_information(&process)?.InheritedFromUniqueProcessId;
             let created = raw::creation_time(&process)?;
-            Ok(Sighting::Live(snapshot::status_from(created, parent)))
+            let image = raw::image(&process).unwrap_or_default();
+            let name = image.file_name().unwrap_or_default();
+            Ok(Sighting::Live(snapshot::status_from(created, parent, name)))
         }
         _ => Ok(Sighting::Absent),
     }
@@ -66,6 +94,22 @@ impl Handle {
             opened => opened?.map(|process| Pin::Object(process.into())),
         };
         Ok(pin.map_or(Sighting::Absent, |pin| Sighting::Live(Self { pid, pin })))
+    }
+
+    pub fn keep(self) -> Self {
+        self
+    }
+
+    /// Code that closes every descriptor of the C runtime does not touch a handle.
+    pub fn is_lost(&self) -> bool {
+        false
+    }
+
+    pub fn sleep(&self, timeout: Option<Duration>) -> bool {
+        let Pin::Object(process) = &self.pin else { return false };
+        // Rounded up, or the last millisecond of a wait would spin.
+        let milliseconds = timeout.and_then(|it| it.as_nanos().div_ceil(1_000_000).try_into().ok());
+        matches!(raw::ends_within(process, milliseconds.unwrap_or(INFINITE)), Ok(false))
     }
 
     pub fn unique(&self) -> Result<Option<u64>> {
@@ -88,8 +132,10 @@ impl Handle {
             0 => return Ok(!self.has_ended()?),
             TERM | KILL => PROCESS_TERMINATE,
             STOP | CONT => PROCESS_SUSPEND_RESUME,
+            END_REQUEST => PROCESS_QUERY_LIMITED_INFORMATION,
             _ => {
-                return Err(Error::new(ErrorKind::InvalidInput, "Windows has no such signal"));
+                let why = "Windows cannot send that signal to one process";
+                return Err(Error::new(ErrorKind::InvalidInput, why));
             }
         };
         // Open, then verify: if ours still lives, it is the one that was opened.
@@ -100,6 +146,9 @@ impl Handle {
         let Some(process) = opened? else {
             return Ok(false);
         };
+        if number == END_REQUEST {
+            return events::request_end(self.pid, &process).map(|()| true);
+        }
         // SAFETY: the handle is open.
         let status = unsafe {
             match number {
@@ -109,7 +158,9 @@ impl Handle {
             }
         };
         match raw::check_status(status) {
-            Err(_) if status == STATUS_PROCESS_IS_TERMINATING || self.has_ended()? => Ok(false),
+            Err(_) if self.has_ended()? => Ok(false),
+            // It is on its way out, but holds its files and ports until its handle is signalled.
+            Err(_) if status == STATUS_PROCESS_IS_TERMINATING => Ok(true),
             sent => sent.map(|()| true),
         }
     }

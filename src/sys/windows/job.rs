@@ -18,12 +18,15 @@ use windows_sys::Win32::System::Threading::{
     TerminateProcess,
 };
 
-use super::{TERM, raw};
+use super::{TERM, console, raw};
 use crate::model::pid::Pid;
 
 /// A job that holds this process and all that it starts. Its one handle is closed only by our end,
 /// however that comes, and the kernel then ends every member.
-pub struct Job(HANDLE);
+pub struct Job {
+    handle: HANDLE,
+    may_break_away: bool,
+}
 
 const BATCH: usize = 1024;
 
@@ -60,23 +63,47 @@ impl Job {
             ))?;
             raw::check(AssignProcessToJobObject(job, GetCurrentProcess()))?;
         }
-        Ok(Self(job))
+        Ok(Self { handle: job, may_break_away })
     }
 
-    /// Ends the other members and waits for them, which neither our exit nor `TerminateJobObject`
-    /// does. What outlasts our patience, or refuses a handle, ends with us.
-    pub fn clear(&self, patience: Duration) {
+    /// Whether every member but this process has ended.
+    pub fn is_empty(&self) -> bool {
+        self.others().all(|pid| matches!(self.member(pid, 0), Ok(None)))
+    }
+
+    /// Sends Ctrl+Break to the members on our console, unless it could reach another process.
+    /// `leader` is a member that leads a process group. Returns whether it was sent.
+    pub fn send_break(&self, leader: Option<Pid>) -> bool {
+        let attached = console::console_processes().into_iter().filter(|it| *it != Pid::current());
+        let (members, strangers): (Vec<_>, Vec<_>) =
+            attached.partition(|pid| matches!(self.member(*pid, 0), Ok(Some(_))));
+        if strangers.is_empty() {
+            return !members.is_empty() && console::send_break(None);
+        }
+        // With the id of a process that is not attached, the event can reach the whole console.
+        let Some(leader) = leader.filter(|leader| members.contains(leader)) else { return false };
+        // A process that has broken away from the job is still in the leader's group.
+        let start = |pid| super::status(pid).ok()?.live()?.start;
+        let is_older = |pid: &Pid| start(*pid).zip(start(leader)).is_some_and(|(it, of)| it < of);
+        (!self.may_break_away || strangers.iter().all(is_older))
+            && console::send_break(Some(leader))
+    }
+
+    /// Terminates the other members and waits for them, which `TerminateJobObject` would not do.
+    /// Returns those that outlast `patience` or refuse a handle. The kernel ends them when we exit.
+    pub fn clear(&self, patience: Duration) -> Vec<Pid> {
         let deadline = Instant::now() + patience;
         while Instant::now() < deadline {
             let ending: Vec<_> = self.others().filter_map(|pid| self.end(pid)).collect();
             if ending.is_empty() {
-                return;
+                break;
             }
             for process in ending {
                 let left = deadline.saturating_duration_since(Instant::now());
                 let _ = raw::ends_within(&process, left.as_millis() as u32);
             }
         }
+        self.others().filter(|pid| !matches!(self.member(*pid, 0), Ok(None))).collect()
     }
 
     fn others(&self) -> impl Iterator<Item = Pid> {
@@ -85,22 +112,30 @@ impl Job {
         // A longer list is a failure that still fills the batch.
         // SAFETY: the job is open, and `buffer` has `size` writable bytes.
         unsafe {
-            QueryInformationJobObject(self.0, JobObjectBasicProcessIdList, buffer, size, null_mut())
+            QueryInformationJobObject(
+                self.handle,
+                JobObjectBasicProcessIdList,
+                buffer,
+                size,
+                null_mut(),
+            )
         };
         let pids = members.pids.into_iter().take(members.listed as usize);
         pids.filter_map(Pid::new).filter(|&pid| pid != Pid::current())
     }
 
-    /// The PID may have been reused since it was listed, so the open process is asked again.
-    fn end(&self, pid: Pid) -> Option<OwnedHandle> {
-        let rights = PROCESS_QUERY_LIMITED_INFORMATION | PROCESS_SYNCHRONIZE | PROCESS_TERMINATE;
-        let process = raw::open(pid, rights).ok()??;
-        let mut member = 0;
+    /// Opens `pid` with the extra `rights` if it is a live member. A listed PID may have been reused.
+    fn member(&self, pid: Pid, rights: u32) -> Result<Option<OwnedHandle>> {
+        let rights = rights | PROCESS_QUERY_LIMITED_INFORMATION | PROCESS_SYNCHRONIZE;
+        let Some(process) = raw::open(pid, rights)? else { return Ok(None) };
+        let mut inside = 0;
         // SAFETY: both handles are open.
-        unsafe { IsProcessInJob(process.as_raw_handle(), self.0, &mut member) };
-        if member == 0 || raw::ends_within(&process, 0).ok()? {
-            return None;
-        }
+        raw::check(unsafe { IsProcessInJob(process.as_raw_handle(), self.handle, &mut inside) })?;
+        Ok((inside != 0 && !raw::ends_within(&process, 0)?).then_some(process))
+    }
+
+    fn end(&self, pid: Pid) -> Option<OwnedHandle> {
+        let process = self.member(pid, PROCESS_TERMINATE).ok()??;
         // SAFETY: the handle is open.
         unsafe { TerminateProcess(process.as_raw_handle(), TERM as u32) };
         Some(process)

@@ -2,26 +2,42 @@
 
 mod cmdline;
 mod console;
+mod environment;
+mod events;
+mod exit;
 mod handle;
 mod job;
+mod lock_file;
+mod memory;
 mod parent;
 mod poller;
 mod raw;
 mod snapshot;
+mod streams;
 
 use std::io::Result;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 pub use super::non_linux::*;
 pub use cmdline::cmdline;
-pub use console::on_console_signal;
-pub use handle::{CONT, Handle, KILL, STOP, TERM, status};
+pub use console::{console_processes, on_console_signal};
+pub use environment::variable;
+pub use events::{announce_cleanup, is_cleaning_up, on_end_request};
+pub use exit::{at_exit, exit_now};
+pub use handle::{BREAK, CONT, END_REQUEST, KILL, STOP, TERM};
+pub use handle::{Handle, resume, resume_process, signal_number, status};
 pub use job::Job;
-pub use parent::parent;
+pub use lock_file::{LockFile, outwait_readers};
+pub use parent::{parent, parent_or_launcher};
 pub use poller::{Poller, Registration};
-pub use raw::exit_now;
+pub use snapshot::all_pids;
 pub(super) use snapshot::live_processes;
-pub use windows_sys::Win32::System::Threading::CREATE_NEW_PROCESS_GROUP;
+pub use streams::{release_streams, stop_streams_being_inherited};
+pub use streams::{survive_closed_streams, take_descriptor};
+pub use windows_sys::Win32::Foundation::{ERROR_BAD_ARGUMENTS, ERROR_FILE_NOT_FOUND};
+pub use windows_sys::Win32::System::Threading::{
+    CREATE_NEW_PROCESS_GROUP, CREATE_SUSPENDED, DETACHED_PROCESS,
+};
 
 use super::PerProcess;
 use crate::model::facts::{Activity, Feature, INITIAL_NAMESPACE, Os, Sighting, System, digest};
@@ -60,6 +76,21 @@ pub fn features() -> Vec<Feature> {
 /// A suspended thread runs none of its own code again, so there is nothing to wait for.
 pub fn activity(_pid: Pid) -> Result<Activity> {
     Ok(Activity::Stopped)
+}
+
+/// A process group has no part in ending a tree here.
+pub fn own_group() -> Option<Pid> {
+    None
+}
+
+/// Windows says whether a debugger is attached, but not which process it is.
+pub fn tracer() -> Result<Option<Pid>> {
+    Ok(None)
+}
+
+/// Creation times are taken from the wall clock.
+pub fn start_clock() -> u64 {
+    UNIX_EPOCH.elapsed().map_or(0, |now| now.as_nanos() as u64)
 }
 
 pub fn fork_count() -> u64 {

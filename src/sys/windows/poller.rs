@@ -1,4 +1,5 @@
-//! Waiting for many processes. `WaitForMultipleObjects` stops at 64, so the system's pool waits.
+//! Waiting for many processes. `WaitForMultipleObjects` stops at 64, so the system's thread
+//! pool does the waiting.
 #![allow(unsafe_code)]
 
 use std::ffi::c_void;
@@ -20,7 +21,7 @@ pub struct Poller(Arc<Inbox>);
 
 #[derive(Default)]
 struct Inbox {
-    /// The tokens of the ended, or `None` while there is no reason to wake.
+    /// The tokens of the processes that have ended, or `None` while there is no reason to wake.
     news: Mutex<Option<Vec<u64>>>,
     arrived: Condvar,
 }
@@ -62,8 +63,13 @@ impl Poller {
         (registered != 0).then(|| Registration { wait, report, _process: process.clone() })
     }
 
-    pub fn remove(&self, _handle: &Handle, registration: Registration) {
+    pub fn remove(&self, registration: Registration) {
         drop(registration);
+    }
+
+    /// It has no descriptor that other code could close.
+    pub fn is_lost(&self) -> bool {
+        false
     }
 
     pub fn wait(&self, timeout: Option<Duration>) -> Vec<u64> {

@@ -1,8 +1,11 @@
 //! Single calls, with their failures as `io::Error`.
 #![allow(unsafe_code)]
 
+use std::ffi::OsString;
 use std::io::{Error, Result};
+use std::os::windows::ffi::OsStringExt;
 use std::os::windows::io::{AsRawHandle, HandleOrNull, OwnedHandle};
+use std::path::PathBuf;
 use std::ptr::null_mut;
 
 use windows_sys::Wdk::System::Threading::{
@@ -10,13 +13,13 @@ use windows_sys::Wdk::System::Threading::{
 };
 use windows_sys::Win32::Foundation::{
     ERROR_ACCESS_DENIED, ERROR_FILE_NOT_FOUND, ERROR_INVALID_PARAMETER, ERROR_SUCCESS, FILETIME,
-    NTSTATUS, RtlNtStatusToDosError, WAIT_OBJECT_0, WAIT_TIMEOUT,
+    HANDLE, NTSTATUS, RtlNtStatusToDosError, WAIT_OBJECT_0, WAIT_TIMEOUT,
 };
 use windows_sys::Win32::System::Registry::{
     HKEY_LOCAL_MACHINE, RRF_RT_REG_SZ, RRF_SUBKEY_WOW6464KEY, RegGetValueW,
 };
 use windows_sys::Win32::System::Threading::{
-    GetCurrentProcess, GetProcessTimes, OpenProcess, PROCESS_BASIC_INFORMATION, TerminateProcess,
+    GetProcessTimes, OpenProcess, PROCESS_BASIC_INFORMATION, QueryFullProcessImageNameW,
     WaitForSingleObject,
 };
 use windows_sys::core::{BOOL, w};
@@ -39,6 +42,15 @@ pub fn check_status(status: NTSTATUS) -> Result<()> {
     Err(Error::from_raw_os_error(code as i32))
 }
 
+/// Takes over the result of a call that returns a new handle, or null on failure.
+///
+/// # Safety
+/// Nothing else may own `handle`.
+pub unsafe fn own(handle: HANDLE) -> Result<OwnedHandle> {
+    // SAFETY: by this function's condition.
+    unsafe { HandleOrNull::from_raw_handle(handle) }.try_into().map_err(|_| Error::last_os_error())
+}
+
 /// `None` if no process has the PID. One that has exited keeps it while any handle is open.
 pub fn open(pid: Pid, rights: u32) -> Result<Option<OwnedHandle>> {
     // The kernel would ignore the low two bits and open a neighbour.
@@ -46,14 +58,13 @@ pub fn open(pid: Pid, rights: u32) -> Result<Option<OwnedHandle>> {
         return Ok(None);
     }
     // SAFETY: the result is null or a new handle, which no child inherits.
-    let opened = unsafe { HandleOrNull::from_raw_handle(OpenProcess(rights, 0, pid.get() as u32)) };
-    match opened.try_into().map_err(|_| Error::last_os_error()) {
+    match unsafe { own(OpenProcess(rights, 0, pid.get() as u32)) } {
         Err(error) if error.raw_os_error() == Some(ERROR_INVALID_PARAMETER as i32) => Ok(None),
         opened => opened.map(Some),
     }
 }
 
-/// Not `GetExitCodeProcess`, to which the exit code 259 means "running".
+/// Waits on the handle. `GetExitCodeProcess` would take the exit code 259 for "still running".
 pub fn ends_within(process: &OwnedHandle, milliseconds: u32) -> Result<bool> {
     // SAFETY: the handle is open.
     match unsafe { WaitForSingleObject(process.as_raw_handle(), milliseconds) } {
@@ -70,6 +81,19 @@ pub fn creation_time(process: &OwnedHandle) -> Result<u64> {
     // SAFETY: the handle is open and the four times are writable.
     check(unsafe { GetProcessTimes(process.as_raw_handle(), created, exited, kernel, user) })?;
     Ok(u64::from(created.dwHighDateTime) << 32 | u64::from(created.dwLowDateTime))
+}
+
+/// The path of the process's executable.
+pub fn image(process: &OwnedHandle) -> Result<PathBuf> {
+    const LONGEST_PATH: usize = 1 << 15;
+    let (mut path, mut length) = (Vec::with_capacity(LONGEST_PATH), LONGEST_PATH as u32);
+    let process = process.as_raw_handle();
+    // SAFETY: `path` has room for `length` units, and the call says how many it has written.
+    unsafe {
+        check(QueryFullProcessImageNameW(process, 0, path.as_mut_ptr(), &mut length))?;
+        path.set_len(length as usize);
+    }
+    Ok(OsString::from_wide(&path).into())
 }
 
 pub fn basic_information(process: &OwnedHandle) -> Result<PROCESS_BASIC_INFORMATION> {
@@ -112,11 +136,4 @@ pub fn machine_guid() -> Result<Option<Vec<u8>>> {
         ERROR_FILE_NOT_FOUND | ERROR_ACCESS_DENIED => Ok(None),
         code => Err(Error::from_raw_os_error(code as i32)),
     }
-}
-
-/// Not `ExitProcess`, which needs the loader's lock and runs the clean-up of every library.
-pub fn exit_now(code: i32) -> ! {
-    // SAFETY: the calls take no pointer.
-    unsafe { TerminateProcess(GetCurrentProcess(), code as u32) };
-    unreachable!("a process may always end itself")
 }

@@ -1,0 +1,79 @@
+//! Finding a program and starting it.
+
+use std::env;
+use std::ffi::OsStr;
+use std::io::{self, ErrorKind};
+use std::os::windows::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command};
+
+use super::has_own_group;
+use crate::model::pid::Pid;
+use crate::supervise::Plan;
+use crate::supervise::report::StartReport;
+use crate::sys;
+
+/// The extensions that need no file association to be run, and the default of `PATHEXT`.
+const RUNNABLE: &str = ".COM;.EXE;.BAT;.CMD";
+
+/// Starts the command, and tells `Popen` which process it is.
+pub fn start(plan: &Plan, report: &StartReport) -> io::Result<Child> {
+    let group = if has_own_group(plan) { sys::CREATE_NEW_PROCESS_GROUP } else { 0 };
+    let program = plan.executable.as_ref().unwrap_or(&plan.command[0]);
+    let prepare = |command: &mut Command| {
+        for word in &plan.command[1..] {
+            // `Popen` gives `--executable` with a command line that its caller has already quoted.
+            if plan.executable.is_some() {
+                command.raw_arg(word)
+            } else {
+                command.arg(word)
+            };
+        }
+    };
+    if plan.report.is_none() {
+        return spawn(program, group, prepare);
+    }
+    // It starts suspended, so that it is still there to be identified.
+    let child = spawn(program, group | sys::CREATE_SUSPENDED, prepare).map_err(with_code)?;
+    report.processes(Pid::new(child.id()).ok_or(ErrorKind::InvalidData)?, Pid::current());
+    sys::resume_process(&child)?;
+    report.started();
+    Ok(child)
+}
+
+/// `Popen` is told only a Windows error code, which the errors of `Command`'s own checks lack.
+fn with_code(error: io::Error) -> io::Error {
+    let code = match error.kind() {
+        ErrorKind::NotFound => sys::ERROR_FILE_NOT_FOUND,
+        _ => sys::ERROR_BAD_ARGUMENTS,
+    };
+    io::Error::from_raw_os_error(error.raw_os_error().unwrap_or(code as i32))
+}
+
+/// `Command` looks only for an `.exe`, so the other extensions are tried if that fails. It quotes a
+/// batch file's arguments for `cmd.exe`, and refuses those that no quoting keeps as text.
+pub fn spawn(program: &OsStr, flags: u32, prepare: impl Fn(&mut Command)) -> io::Result<Child> {
+    // If we have no console, a child that is not detached too would get a new one, with a window.
+    let detached = if sys::console_processes().is_empty() { sys::DETACHED_PROCESS } else { 0 };
+    let attempt = |program: &OsStr| {
+        let mut command = Command::new(program);
+        prepare(command.creation_flags(flags | detached));
+        command.spawn()
+    };
+    attempt(program).or_else(|error| search(program).map_or(Err(error), |it| attempt(it.as_ref())))
+}
+
+/// Looks for `program` with each extension in `PATHEXT`: along `PATH`, if it is a bare name.
+fn search(program: &OsStr) -> Option<PathBuf> {
+    let listed = env::var("PATHEXT").unwrap_or_else(|_| RUNNABLE.into());
+    let is_runnable = |it: &&str| RUNNABLE.split(';').any(|known| known.eq_ignore_ascii_case(it));
+    let names =
+        listed.split(';').filter(is_runnable).map(|it| [program, it.as_ref()].join("".as_ref()));
+    let names = Vec::from_iter(names);
+    let folders = match Path::new(program).file_name() == Some(program) {
+        // An empty entry would mean the current folder, which `Command` does not search either.
+        true => env::split_paths(&env::var_os("PATH")?).filter(|it| it != Path::new("")).collect(),
+        false => vec![PathBuf::new()],
+    };
+    folders.iter().flat_map(|it| names.iter().map(|name| it.join(name))).find(|it| it.is_file())
+}

@@ -1,4 +1,4 @@
-"""Run the soak: long tests under load, each in private namespaces. See docs/soak.md."""
+"""Run the soak: long tests under load, each in private namespaces. See docs/development.md."""
 
 import argparse
 import contextlib

@@ -81,12 +81,16 @@ impl Message {
 pub struct Line {
     socket: UnixStream,
     closed: Cell<bool>,
+    /// A message has found the other end closed. On macOS each such message raises a PIPE, which the
+    /// front would try to pass on by another message, without end.
+    broken: Cell<bool>,
 }
 
 impl Line {
     pub fn pair() -> io::Result<(Self, Self)> {
         let line = |socket: UnixStream| {
-            socket.set_nonblocking(true).map(|()| Self { socket, closed: false.into() })
+            let (closed, broken) = Default::default();
+            socket.set_nonblocking(true).map(|()| Self { socket, closed, broken })
         };
         let (one, other) = UnixStream::pair()?;
         Ok((line(one)?, line(other)?))
@@ -95,7 +99,10 @@ impl Line {
     /// It never blocks: the other process may be stopped. A full socket drops the message, as the
     /// kernel drops a signal that is already pending.
     pub fn send(&self, message: Message) {
-        let _ = (&self.socket).write(message.encode().map(i32::to_ne_bytes).as_flattened());
+        if !self.broken.get() {
+            let sent = (&self.socket).write(message.encode().map(i32::to_ne_bytes).as_flattened());
+            self.broken.set(sent.is_err_and(|error| error.kind() == io::ErrorKind::BrokenPipe));
+        }
     }
 
     /// The next message that has arrived.

@@ -5,12 +5,14 @@
 //! - It has this supervisor's tag in its environment.
 //! - It is in the group or the session that has the command's PID, and that number is provably still
 //!   the command's.
+//! - It is in a group that this process has created, as what `cleanup` leaves is.
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::io;
 
 use crate::model::facts::{Os, Status};
-use crate::model::kinship::birth_order;
+use crate::model::kinship::{Fence, birth_order};
 use crate::model::origin::{Lineage, Origin};
 use crate::model::pid::Pid;
 use crate::process::identity::process_marker;
@@ -57,15 +59,20 @@ impl Strays {
     pub fn find(&self, command: Pid) -> io::Result<Vec<Relative>> {
         self.note(command);
         let mut lineage = self.lineage.borrow_mut();
-        let groups = Vec::from_iter([command].into_iter().chain(self.callers_group));
-        let mut origins = sys::origins(&groups)?;
-        origins.retain(|origin| lineage.may_include(origin));
+        let this = Pid::current();
+        let own_group =
+            groups::own_group().filter(|it| *it == this && self.callers_group != Some(this));
+        let groups = BTreeSet::from_iter([Some(command), own_group, self.callers_group]);
+        let mut origins = sys::origins(&Vec::from_iter(groups.into_iter().flatten()))?;
+        origins.retain(|origin| origin.pid != this && lineage.may_include(origin));
         lineage.grow(&mut origins);
 
         let (mut found, mut others) = (Vec::new(), Vec::new());
         for origin in &origins {
             let Some(candidate) = identify(origin)? else { continue };
-            let is_ours = lineage.contains(origin.unique) || self.is_tagged(&candidate.0)?;
+            let is_ours = lineage.contains(origin.unique)
+                || (own_group.is_some() && Fence::Group(own_group).contains(candidate.1))
+                || self.is_tagged(&candidate.0)?;
             if is_ours { &mut found } else { &mut others }.push(candidate);
         }
         // The kernel hands out no PID that a zombie, a group or a session still has. This is asked

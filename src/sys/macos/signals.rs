@@ -70,17 +70,19 @@ impl Signals {
         let mut pending = 0;
         // SAFETY: the pointer is to a `sigset_t`.
         unsafe { libc::sigpending(&mut pending) };
+        // A PIPE from so early comes from a warning of our own that had no reader.
+        let pending = Mask(pending).without(SIGPIPE).0;
         let arrived = BTreeSet::from_iter(ALL.filter(|signal| pending & (1 << (signal - 1)) != 0));
         Ok(Self { queue, arrived: arrived.into() })
     }
 
-    /// The next signal that has arrived. A kqueue does not name the sender, so every CHLD and PIPE
-    /// is taken for a report on our own children and pipes, and is left out.
+    /// The next signal that has arrived. A kqueue does not name the sender, so every CHLD is taken
+    /// for a report on our own children, and is left out.
     pub fn next(&self) -> Option<Arrival> {
         let mut arrived = self.arrived.borrow_mut();
         let events = self.queue.wait(Some(Duration::ZERO)).unwrap_or_default();
         arrived.extend(events.into_iter().map(|(signal, _)| signal as i32));
-        arrived.retain(|signal| ![SIGCHLD, SIGPIPE].contains(signal));
+        arrived.remove(&SIGCHLD);
         arrived.pop_first().map(|signal| Arrival { signal, sender: None })
     }
 }

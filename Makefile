@@ -11,7 +11,8 @@ SOURCES := Cargo.toml Cargo.lock build.rs pyproject.toml README.md \
 	$(shell find src python -name __pycache__ -prune -o -print)
 
 .PHONY: build quick test test-fast lint demo bench soak mutants fuzz \
-	lint-cross lint-scripts lint-toolchain test-install test-windows test-vm test-matrix wheels
+	lint-cross lint-scripts lint-toolchain test-install test-windows test-vm test-matrix wheels \
+	lint-macos-model test-macos-model
 
 build: .venv/wheel.stamp
 
@@ -46,7 +47,7 @@ LINT_CARGO = $(if $(shell rustup toolchain list 2>/dev/null | grep '^$(LINT_RUST
 lint-toolchain:
 	rustup toolchain install $(LINT_RUST) --profile minimal --component clippy,rustfmt
 
-lint: build
+lint: build $(if $(filter Linux,$(shell uname)),lint-macos-model)
 	$(LINT_CARGO) fmt --check
 	$(LINT_CARGO) clippy --locked --all-targets --features python -- -D warnings
 ifeq ($(shell uname),Linux)
@@ -84,6 +85,10 @@ mutants:
 fuzz:
 	scripts/fuzz.sh $(ARGS)
 
+lint-macos-model: .venv/tools.stamp
+	cd tests/xnu && $(LINT_CARGO) fmt --check --all
+	cd tests/xnu && $(LINT_CARGO) clippy --workspace --features python -- -D warnings
+
 lint-cross:
 	scripts/cross-lint.sh
 
@@ -95,6 +100,9 @@ test-install: build
 
 test-windows:
 	scripts/test-windows.sh $(ARGS)
+
+test-macos-model: .venv/tools.stamp
+	scripts/test-macos-model.sh $(ARGS)
 
 test-vm: build
 	scripts/test-vm.sh $(ARGS)

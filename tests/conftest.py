@@ -8,12 +8,14 @@ import pytest
 
 from support import isolation
 from support.actors import Actor
+from support.target import LINUX, MACOS
 
 pytest_plugins = ["hermes_procid.testing"]
 
 # For each mark: whether its tests run here, and what it means.
 MARKS = {
-    "linux": (sys.platform == "linux", "tests a mechanism of Linux"),
+    "linux": (LINUX, "tests a mechanism of Linux"),
+    "macos": (MACOS, "tests a mechanism of macOS"),
     "posix": (os.name == "posix", "tests a mechanism of POSIX"),
     "windows": (sys.platform == "win32", "tests a mechanism of Windows"),
     "isolated": (sys.platform == "linux", "runs in private Linux PID, mount and net namespaces"),

@@ -14,9 +14,13 @@ from support import libc, namespaces, seccomp, systems
 from support.forks import in_fork
 from support.namespaces import CONTAINER
 from support.systems import on_system
+from support.target import LINUX
 
-isolated = pytest.mark.isolated
 F_OFD_GETLK, F_OFD_SETLK = 36, 37
+
+
+def isolated(test):
+    return pytest.mark.linux(pytest.mark.isolated(test))
 
 
 def reason(*record, **options):
@@ -352,7 +356,7 @@ def test_a_witness_for_another_pid_is_refused(sleeper, tmp_path):
 def test_only_linux_opens_the_witness(tmp_path):
     marker = hp.process_marker(witness=tmp_path / "witness")
     assert reason(os.getpid(), marker, witness=tmp_path / "missing") == "match"
-    assert [path.name for path in tmp_path.iterdir()] == ["witness"] * psutil.LINUX
+    assert [path.name for path in tmp_path.iterdir()] == ["witness"] * LINUX
 
 
 @pytest.mark.linux

@@ -48,6 +48,7 @@ def test_version_a_is_read_whole(marker):
 
 @pytest.mark.isolated
 @each_sample
+@pytest.mark.linux
 def test_version_a_knows_its_machine_after_a_reboot(marker):
     def reason():
         return check(SAMPLES[marker]["pid"], marker).reason
@@ -56,6 +57,7 @@ def test_version_a_knows_its_machine_after_a_reboot(marker):
 
 
 @pytest.mark.isolated
+@pytest.mark.linux
 def test_the_same_boot_and_machine_are_written_the_same_way():
     parts = _marker_parts(on_system(process_marker, boot="1", machine="a"))
     assert (parts["boot"], parts["machine"]) == (SYSTEM["boot"], SYSTEM["machine"])
@@ -66,6 +68,7 @@ def test_a_later_version_is_doubt():
 
 
 @pytest.mark.isolated
+@pytest.mark.linux
 def test_bare_numbers_keep_their_meaning(sleeper):
     pid = sleeper.pid
     fields = Path(f"/proc/{pid}/stat").read_text().split()

@@ -21,6 +21,7 @@ from support import libc, seccomp
 from support.forks import in_fork
 from support.namespaces import shift_btime
 from support.systems import has_pidfs
+from support.target import LINUX
 from support.waiting import until
 
 IDENTIFIERS = pytest.mark.parametrize("identify", [hp.stable_start_time, hp.process_marker])
@@ -40,7 +41,7 @@ def thread_id():
 def test_start_time_is_the_kernels_own(sleeper):
     start = hp.stable_start_time(sleeper.pid)
     assert type(start) is int
-    if psutil.LINUX:
+    if LINUX:
         stat = Path(f"/proc/{sleeper.pid}/stat").read_text()
         assert start == int(stat.rpartition(")")[2].split()[19])
     else:

@@ -11,7 +11,7 @@ from support import libc, namespaces
 from support.forks import in_fork
 from support.isolation import unavailable
 
-pytestmark = pytest.mark.isolated
+pytestmark = [pytest.mark.linux, pytest.mark.isolated]
 
 WSL = "5.15.167.4-microsoft-standard-WSL2\n"
 

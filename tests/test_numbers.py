@@ -8,8 +8,9 @@ import pytest
 
 from hermes_procid import check, stable_start_time
 from support.namespaces import shift_btime
+from support.target import LINUX, MACOS
 
-LOWEST, BEYOND = (100, 10**9) if psutil.LINUX else (10**11, 10**12)
+LOWEST, BEYOND = (100, 10**9) if LINUX else (10**11, 10**12)
 
 
 def reasons(pid, number):
@@ -36,14 +37,14 @@ def test_the_start_time_matches(pid):
 
 def test_another_start_time_is_reuse(pid):
     start = stable_start_time(pid)
-    step = 1 if psutil.LINUX else 2  # Elsewhere a tie may have been rounded either way.
+    step = 1 if LINUX else 2  # Elsewhere a tie may have been rounded either way.
     for other in {start - step, start + step, LOWEST, BEYOND - 1} - {start}:
-        drift = psutil.MACOS and (other - start) % 100 == 0
+        drift = MACOS and (other - start) % 100 == 0
         assert reasons(pid, other) == {"clock_drift" if drift else "reused"}, other
 
 
 def test_a_start_time_off_by_whole_seconds_is_doubt_only_on_macos(pid):
-    expected = "clock_drift" if psutil.MACOS else "reused"
+    expected = "clock_drift" if MACOS else "reused"
     assert reasons(pid, stable_start_time(pid) + 300) == {expected}
 
 
@@ -102,7 +103,7 @@ def test_whole_epoch_seconds_are_never_reuse(pid, created):
 
 
 def test_any_other_number_is_a_bad_marker(pid):
-    other_unit = 5 * 10**11 if psutil.LINUX else 5000
+    other_unit = 5 * 10**11 if LINUX else 5000
     for number in {-1, -1.5e9, 0.5, 1, 99, 1234.5, other_unit, 10**11 + 0.5, 10**14, 1e300}:
         assert reasons(pid, number) == {"bad_marker"}, number
     for number in (math.nan, math.inf, -math.inf, "nan", "inf", 10**400, True):
@@ -115,6 +116,7 @@ def test_every_number_is_exited_once_the_process_is(zombie, created):
 
 
 @pytest.mark.isolated
+@pytest.mark.linux
 def test_epoch_values_are_read_against_the_present_boot_time(pid, created):
     assert reasons(pid, created) == {"start_time_match"}
     shift_btime(+4)

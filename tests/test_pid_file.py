@@ -239,7 +239,6 @@ def error_of(call):
 
 
 @pytest.mark.isolated
-@pytest.mark.linux
 def test_another_users_file_can_be_asked_about_and_not_taken(actor, path):
     def as_stranger(call):
         namespaces.bind(path.parent, "/mnt")
@@ -256,7 +255,6 @@ def test_another_users_file_can_be_asked_about_and_not_taken(actor, path):
 
 
 @pytest.mark.isolated
-@pytest.mark.linux
 def test_a_read_only_folder_and_a_file_system_without_locks_are_named(path):
     seccomp.refuse("fcntl", errno.ENOLCK, second_argument=37)  # F_OFD_SETLK
     assert "local file system" in error_of(PidFile(path).acquire)[1] and not path.exists()
@@ -265,7 +263,6 @@ def test_a_read_only_folder_and_a_file_system_without_locks_are_named(path):
 
 
 @pytest.mark.isolated
-@pytest.mark.linux
 @pytest.mark.parametrize("free_pages", [0, 1])
 def test_a_full_disk_leaves_nothing_that_blocks_the_next(actor, path, free_pages):
     namespaces.mount("tmpfs", path.parent, f"nr_blocks={free_pages + 1}")
@@ -311,7 +308,6 @@ def test_a_holder_that_is_killed_at_any_point_blocks_nobody(path):
 
 
 @pytest.mark.isolated
-@pytest.mark.linux
 def test_after_a_crash_a_stranger_on_the_pid_and_another_boot_hold_nothing(actor, path):
     assert takes(actor, path)
     actor.kill()

@@ -257,6 +257,7 @@ def test_the_first_process_has_no_parent():
 
 
 @pytest.mark.isolated
+@pytest.mark.linux
 def test_relatives_take_a_descriptor_only_on_first_use():
     with Family("a", *(f"a/{number}" for number in range(20))) as family:
         root = Process(family["a"])
@@ -332,6 +333,7 @@ def test_an_ended_process_has_no_cmdline(sleeper):
 
 @pytest.mark.isolated
 @every_kernel
+@pytest.mark.linux
 def test_a_process_whose_main_thread_has_ended_is_whole(actor):
     child = actor("subprocess.Popen(['sleep', '100']).pid")
     process = Process(actor.pid)

@@ -21,7 +21,7 @@ from support import libc, namespaces, seccomp
 from support.forks import Decoy, in_fork
 from support.systems import become_stranger, has_pidfs, hide
 
-pytestmark = pytest.mark.isolated
+pytestmark = [pytest.mark.linux, pytest.mark.isolated]
 
 
 def no_pidfd(error=errno.ENOSYS):

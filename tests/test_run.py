@@ -355,7 +355,7 @@ def test_cleanup_has_no_stdin_writes_to_stderr_and_changes_no_status():
     assert done.returncode == 0 and "no-such-cleanup" in done.stderr
 
 
-@pytest.mark.posix
+@pytest.mark.linux  # On macOS this `sleep` can escape, if its shell exits before its exec.
 def test_cleanup_runs_last_and_to_its_end_though_nobody_reads_stderr(tmp_path):
     script = 'kill -0 "$(cat pid)" && exit; echo talking; echo ran >log; sleep 600 & echo $! >pid'
     argv = ["sh", "-c", "sleep 600 & echo $! >pid; cat"]
@@ -398,7 +398,7 @@ def test_contained_works_with_asyncio():
     assert asyncio.run(main()) == (b"text", 0)
 
 
-@pytest.mark.linux
+@pytest.mark.isolated
 @pytest.mark.slow
 def test_an_idle_wrapper_never_wakes():
     with Started("a", process_group=0) as family:

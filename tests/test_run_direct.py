@@ -9,12 +9,13 @@ import subprocess
 import psutil
 import pytest
 
-from hermes_procid import _executable
+from hermes_procid import _executable, _native
 from support import kernels
 from support.actors import PYTHON, Actor
 from support.family import state, wait_until
 from support.forks import in_fork
 from support.namespaces import CONTAINER
+from support.target import MACOS
 from support.terminal import CTRL_BACKSLASH, CTRL_C, CTRL_Z, Shell, Terminal
 
 pytestmark = [pytest.mark.posix, kernels.contained]
@@ -37,14 +38,17 @@ def python(code, *arguments):
 
 SPAWNS = {"plain": {}, "group": {"process_group": 0}, "session": {"start_new_session": True}}
 every_spawn = pytest.mark.parametrize("how", SPAWNS.values(), ids=SPAWNS)
-# macOS has no signal to spare, so there EMT is the wrapper's own request to end.
+# macOS has 31 signals. One is the wrapper's own request to end, and no CHLD is passed on there.
+KEPT = {_native._END_REQUEST, signal.SIGCHLD, *range(32, 65)} if MACOS else set()
 CATCHABLE = sorted(
     int(number)
-    for number in signal.valid_signals()
-    if number not in {getattr(signal, name, None) for name in ("SIGKILL", "SIGSTOP", "SIGEMT")}
+    for number in signal.valid_signals() - KEPT
+    if number not in {getattr(signal, name, None) for name in ("SIGKILL", "SIGSTOP")}
 )
 COUNT = """
     signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
+        signal.signal(number, print)  # macOS discards an ignored signal even while it is blocked.
     def count(number):
         "How often it arrives. Every signal that the wrapper passes on is here before the fence."
         signal.sigwait({number})
@@ -145,7 +149,7 @@ def test_under_nohup_a_hangup_ends_nothing():
     assert same(scenario) == (None, (0, "", ""))
 
 
-@pytest.mark.parametrize("fd", [1, 7, 300])
+@pytest.mark.parametrize("fd", [1, 7, 250])
 def test_a_pipe_reaches_eof_when_the_command_closes_it(fd):
     def scenario(wrap):
         reader, writer = os.pipe()
@@ -164,7 +168,7 @@ def test_a_script_without_a_first_line_is_run_by_the_shell(tmp_path):
     assert same(lambda wrap: subprocess.check_output(["env", *wrap([str(script)])])) == b"ran\n"
 
 
-@pytest.mark.linux
+@pytest.mark.isolated
 @pytest.mark.parametrize(
     ("options", "status"), [([], 124), (["-s", "KILL"], -9), (["--foreground"], 124)]
 )
@@ -281,9 +285,8 @@ def a_read_in_the_background(shell, wrap):
 
 
 def a_resize(shell, wrap):
-    code = (
-        "import os, signal as s; s.pthread_sigmask(0, [s.SIGWINCH]); print('ready', os.getpid()); "
-    )
+    code = "import os, signal as s; s.signal(s.SIGWINCH, print); "
+    code += "s.pthread_sigmask(s.SIG_BLOCK, [s.SIGWINCH]); print('ready', os.getpid()); "
     shell.enter(wrap(python(code + "s.sigwait([s.SIGWINCH]); print(os.get_terminal_size())")))
     ready(shell)
     shell.resize(33, 77)
@@ -324,9 +327,9 @@ def a_command_that_starts_a_group(shell, wrap):
 
 
 def a_hangup(shell, wrap):
-    shell.enter(
-        wrap(["sh", "-c", 'trap "echo >hung-up; exit" HUP; echo ready $$; sleep 600 & wait'])
-    )
+    # The child reports, since one that is only just forked would miss the hangup.
+    script = 'trap "echo >hung-up; exit" HUP; sh -c "echo ready $$; exec sleep 600" & wait'
+    shell.enter(wrap(["sh", "-c", script]))
     members = [ready(shell), *psutil.Process(shell.popen.pid).children(recursive=True)]
     trace = os.path.join(members[0].cwd(), "hung-up")
     shell.hang_up()
@@ -376,6 +379,7 @@ def test_at_a_prompt(scenario, tmp_path):
     assert same(in_a_shell) == AT_A_PROMPT[scenario]
 
 
+@pytest.mark.isolated  # On a Mac, a session's leader cannot exit until its output has been read.
 @pytest.mark.parametrize("caller", [[], ["sh", "-c", '"$@"; exit', "sh"]], ids=["leader", "below"])
 def test_where_no_shell_would_continue_it_ctrl_z_stops_nothing(caller):
     """As under `ssh -t`, `docker run -it` and pexpect."""

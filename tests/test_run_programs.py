@@ -2,6 +2,7 @@
 
 import asyncio
 import importlib.util
+import os
 import re
 import subprocess
 import sys
@@ -26,7 +27,9 @@ CPYTHONS_TESTS = """if 1:
 
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize(
-    ("name", "only", "least"), [("Popen", [], 200), ("run", ["RunFuncTestCase"], 15)]
+    ("name", "only", "least"),
+    # Some of those for `Popen` expect an empty environment, which has the wrapper's tag on macOS.
+    [pytest.param("Popen", [], 200, marks=pytest.mark.linux), ("run", ["RunFuncTestCase"], 15)],
 )
 def test_cpythons_tests_of_subprocess_pass(tmp_path, name, only, least):
     if not importlib.util.find_spec("test") or not importlib.util.find_spec("test.test_subprocess"):
@@ -84,7 +87,7 @@ def test_the_mcp_client_works_through_contained_and_leaves_no_browser(tmp_path):
     argv = contained([sys.executable, "-c", MCP_SERVER], linger=0.05)
 
     async def main(errors):
-        server = mcp.StdioServerParameters(command=argv[0], args=argv[1:])
+        server = mcp.StdioServerParameters(command=argv[0], args=argv[1:], env=dict(os.environ))
         async with (
             mcp.stdio_client(server, errors) as streams,
             mcp.ClientSession(*streams) as session,

@@ -4,6 +4,7 @@ import ast
 import functools
 import math
 import os
+import re
 import select
 import shutil
 import signal
@@ -21,6 +22,7 @@ from support.actors import PYTHON
 from support.family import Family, ample_grace, command, state, wait_until
 from support.kernels import contained, every_kernel, kernel, refuse_pidfd  # noqa: F401
 from support.namespaces import CONTAINER, mount
+from support.target import MACOS
 from support.usage import falls_asleep
 
 pytestmark = contained
@@ -90,7 +92,10 @@ def test_the_command_gets_its_arguments_environment_and_directory(tmp_path):
     options = {"cwd": tmp_path, "env": {**os.environ, "GREETING": "héllo = world"}}
     direct = run(python(report, *words), **options)
     assert ast.literal_eval(direct[1])[0] == words
-    assert run(supervised(python(report, *words)), **options) == direct
+    status, stdout, stderr = run(supervised(python(report, *words)), **options)
+    if MACOS:
+        stdout = re.sub(r", 'HERMES_PROCID_TAG_\w+': '[^']+'", "", stdout, count=1)
+    assert (status, stdout, stderr) == direct
 
 
 def test_the_streams_are_inherited_and_not_copied_through(tmp_path):
@@ -103,7 +108,7 @@ def test_the_streams_are_inherited_and_not_copied_through(tmp_path):
     assert paths[2].read_text() == ""
 
 
-@pytest.mark.linux
+@pytest.mark.isolated
 @every_kernel
 def test_the_command_inherits_no_descriptor_of_the_supervisor():
     listing = ["ls", "/proc/self/fd"]
@@ -309,7 +314,7 @@ def test_a_launcher_can_exec_the_argv(actor):
     assert actor.finish() == (7, "ran\n", "")
 
 
-@pytest.mark.linux
+@pytest.mark.isolated
 def test_children_from_before_the_exec_are_not_taken_for_the_command():
     def after_a_background_job(argv):
         return ["sh", "-c", '(exit 9) & exec "$@"', "sh", *supervised(argv)]
@@ -367,7 +372,7 @@ def test_each_half_ends_the_scope_with_the_grace_if_the_other_dies(half, scope):
         wait_until(lambda: not any(map(state, halves)))
 
 
-@pytest.mark.linux
+@pytest.mark.isolated
 @pytest.mark.parametrize("scope", ["tree", "group"])
 @pytest.mark.parametrize("half", [0, 1], ids=["front", "keeper"])
 def test_a_half_that_is_killed_during_the_grace_leaves_no_survivor(half, scope):
@@ -396,7 +401,7 @@ def test_kill_follows_the_grace_and_term_comes_once(scope):
         assert family.drain() == ["a", "a/b"]
 
 
-@pytest.mark.linux
+@pytest.mark.isolated
 @every_kernel
 @pytest.mark.parametrize("scope", ["tree", "group"])
 def test_an_orphan_made_during_the_grace_is_ended(scope):
@@ -429,7 +434,7 @@ def test_a_stopped_command_is_not_taken_for_ended():
         assert family.popen.wait() == 7
 
 
-@pytest.mark.linux
+@pytest.mark.isolated
 def test_a_stopped_supervisor_still_follows_the_owner(sleeper):
     """Ctrl+Z stops the spawner's group, and the spawner may then be killed."""
     with Family("a", wrap=under(owner=process_marker(sleeper.pid))) as family:
@@ -446,7 +451,7 @@ def test_orphans_are_reaped_while_the_command_runs():
         assert (family.living(), family.popen.poll()) == (["a"], None)
 
 
-@pytest.mark.linux
+@pytest.mark.isolated
 @pytest.mark.parametrize("closed", [0, 1, 2])
 def test_a_closed_stream_does_not_confuse_it(closed):
     argv = supervised(["sh", "-c", "exit 7"])
@@ -464,7 +469,7 @@ def test_a_broken_stderr_does_not_stop_the_clean_up(sleeper):
         assert family.living() == []
 
 
-@pytest.mark.linux
+@pytest.mark.isolated
 def test_it_works_on_after_its_file_is_removed(tmp_path, sleeper):
     """An upgrade of the wheel does that."""
     prefix = supervised(["any"], owner=process_marker(sleeper.pid))[:-1]
@@ -475,7 +480,7 @@ def test_it_works_on_after_its_file_is_removed(tmp_path, sleeper):
         assert family.popen.wait() == 143
 
 
-@pytest.mark.linux
+@pytest.mark.isolated
 def test_a_supervisor_inside_another_leaves_nothing():
     def twice(argv):
         return supervised([*supervise("--grace", "600", "--"), *argv], grace=0.05)
@@ -486,7 +491,7 @@ def test_a_supervisor_inside_another_leaves_nothing():
         assert family.living() == []
 
 
-@pytest.mark.linux
+@pytest.mark.isolated
 @pytest.mark.slow
 def test_an_idle_supervisor_never_wakes():
     with Family("a", "a/b=orphan,listen", wrap=under()) as family:
@@ -529,7 +534,7 @@ def test_the_client_sees_the_command_close_its_stdout():
         assert supervisor.poll() is None
 
 
-@pytest.mark.linux
+@pytest.mark.isolated
 @every_kernel
 def test_an_adopted_orphan_gets_term_and_no_hangup_when_its_job_ends():
     """The kernel sends HUP to a group that is orphaned while a member of it is stopped."""

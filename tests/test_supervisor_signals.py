@@ -23,6 +23,7 @@ pytestmark = [pytest.mark.posix, contained]
 def test_other_signals_reach_the_command_and_end_nothing(spawn, name):
     server, number = spawn(supervised(["x"])[:-1]), signal.Signals[name]
     server("signal.pthread_sigmask(signal.SIG_BLOCK, {number}); None", number=number.value)
+    server("signal.signal(number, print); None")  # macOS discards what is ignored, even if blocked.
     server.popen.send_signal(number)
     assert server("int(signal.sigwait({number}))") == number
     assert server.finish() == (0, "", "")

@@ -110,14 +110,14 @@ def test_a_damaged_owner_is_no_proof(spawn, tag, owner):
     assert spawn()("hp.find_tagged(tag, orphaned=True)", tag=tag) == []
 
 
-@pytest.mark.linux
+@pytest.mark.isolated
 def test_a_process_is_found_the_moment_that_its_spawn_returns(tag):
     for _ in range(200):
         with subprocess.Popen(["cat"], stdin=-1, env=tagged_env(tag)) as child:
             assert found(tag) == [child.pid]
 
 
-@pytest.mark.linux
+@pytest.mark.isolated
 def test_the_tag_is_found_anywhere_in_a_huge_environment_but_not_inside_another_variable(tag):
     [(name, owner)] = tagged_env(tag, {}).items()
     ballast = {f"BALLAST{number}": "x" * 100_000 for number in range(10)}
@@ -143,7 +143,6 @@ def test_a_process_whose_owner_is_in_another_container_is_no_orphan(spawn, tag):
 
 
 @pytest.mark.isolated
-@pytest.mark.linux
 def test_other_users_processes_are_left_out_and_stop_nothing(tag):
     if Path("/proc/self/uid_map").read_text().split()[2] == "1":
         pytest.skip("a second user needs root")
@@ -153,7 +152,6 @@ def test_other_users_processes_are_left_out_and_stop_nothing(tag):
 
 
 @pytest.mark.isolated
-@pytest.mark.linux
 def test_no_listed_process_can_mean_a_stranger(spawn, tag):
     actor = spawn(env=tagged_env(tag))
     [process] = find_tagged(tag)

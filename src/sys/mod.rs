@@ -62,7 +62,7 @@ pub use posix::{LockFile, fork_count, own_group, survive_closed_streams, with_si
 #[cfg(unix)]
 use posix::{at_exit, exit_now};
 
-#[cfg_attr(any(target_os = "linux", target_os = "android"), path = "linux/mod.rs")]
+#[cfg_attr(all(unix, not(target_os = "macos")), path = "linux/mod.rs")]
 #[cfg_attr(target_os = "macos", path = "macos/mod.rs")]
 #[cfg_attr(windows, path = "windows/mod.rs")]
 mod native;

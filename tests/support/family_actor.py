@@ -10,6 +10,7 @@ process. A member prints `PATH ready PID` once its traits hold and its children 
     setsid   has a session of its own
     setpgid  has a process group of its own
     orphan   is forked twice, so its parent has ended
+    untagged calls exec without the tags in its environment; it can have no children
     thread   is started by a thread of its parent
     stop     stops itself once it is ready
     breed    keeps forking, with at most BROOD children at a time
@@ -116,6 +117,11 @@ def become_nobody():
     ctypes.CDLL(None).prctl(PR_SET_DUMPABLE, 1, 0, 0, 0)
 
 
+def drop_tags(path, traits):
+    env = {name: text for name, text in os.environ.items() if "PROCID_TAG" not in name}
+    os.execve(sys.executable, [sys.executable, "-IS", __file__, f"{path}={','.join(traits)}"], env)
+
+
 def term_handler(path, traits):
     def handle(*_):
         say(path, "term")
@@ -138,6 +144,8 @@ def live(path):
         os.setsid()
     if "setpgid" in traits:
         os.setpgid(0, 0)
+    if "untagged" in traits:
+        drop_tags(path, set(traits) - {"untagged", "setsid", "setpgid"})
     signal.signal(signal.SIGTERM, term_handler(path, traits))
     for child in [child for child in MEMBERS if child.rpartition("/")[0] == path]:
         (start_from_thread if "thread" in MEMBERS[child] else start)(child)

@@ -1,4 +1,4 @@
-"""Runs a test on this system as it is, and again on Linux kernels that offer less.
+"""Runs a test on this system as it is, and again on kernels that offer less.
 
 Import `kernel` into the test module, and put `every_kernel` on the test.
 """
@@ -78,10 +78,23 @@ def _judge_paths(listener, calls):
 
 
 RESTRICTIONS = {"no_pidfd": refuse_pidfd, "no_children_files": hide_children_files}
-_REPEATED = [pytest.mark.isolated, pytest.mark.slow]
+_REPEATED = [pytest.mark.linux, pytest.mark.isolated, pytest.mark.slow]
 
 
-@pytest.fixture(params=["as_is", *(pytest.param(name, marks=_REPEATED) for name in RESTRICTIONS)])
-def kernel(request):
+def model_without(monkeypatch, *calls):
+    """Have the model of macOS refuse these calls, to this process and all that it starts."""
+    monkeypatch.setenv("XNU_WITHOUT", ",".join(calls))
+
+
+@pytest.fixture(
+    params=[
+        "as_is",
+        *(pytest.param(name, marks=_REPEATED) for name in RESTRICTIONS),
+        pytest.param("sandboxed_macos", marks=[pytest.mark.macos, pytest.mark.isolated]),
+    ]
+)
+def kernel(request, monkeypatch):
+    if request.param == "sandboxed_macos":
+        model_without(monkeypatch, "kern.proc.all", "proc_pidinfo")
     if request.param in RESTRICTIONS:
         RESTRICTIONS[request.param]()

@@ -1,0 +1,29 @@
+#!/usr/bin/env bash
+# test-macos-model.sh [PYTEST_ARGUMENT...]: run the test suite on the macOS code, on Linux, with the
+# model in tests/xnu for a kernel. The tools come from .venv, so start it through make.
+# shellcheck source=scripts/rig.sh
+source "$(dirname "$0")/rig.sh"
+
+VENV=$ROOT/.cache/xnu-venv
+BUILT=tests/xnu/target/debug
+site_packages() { "$1/bin/python" -c 'import site; print(site.getsitepackages()[0])'; }
+
+cargo build --manifest-path tests/xnu/Cargo.toml --workspace --features python
+
+# The files are put where a wheel would put them, so that no wheel of the model ever exists.
+.venv/bin/python -m venv --clear --without-pip "$VENV"
+package=$(site_packages "$VENV")/hermes_procid
+cp -r python/hermes_procid "$package"
+site_packages .venv >"$package/../tools.pth"
+printf 'Name: hermes-procid\nVersion: 0.0.0\n' |
+    install -D /dev/stdin "$package-0.0.0.dist-info/METADATA"
+cp "$BUILT/libhermes_procid.so" "$package/_native.abi3.so"
+install -D "$BUILT/hermes-procid" "$package/bin/hermes-procid"
+install "$BUILT/hermes-procid" "$VENV/bin"
+
+XNU_PARENTS=$(mktemp -d)
+export XNU_PARENTS
+trap 'rm -r "$XNU_PARENTS"' EXIT
+# The tests of Hermes are for Linux, and the three files are about the wheel.
+LD_PRELOAD=$ROOT/$BUILT/libxnu_preload.so "$VENV/bin/python" -m pytest -n 3 --ignore tests/hermes \
+    --ignore=tests/test_{wheels,install,pyinstaller}.py "$@"

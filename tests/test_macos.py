@@ -1,0 +1,170 @@
+"""What macOS does in its own way. These run on a Mac, and on the model in tests/xnu."""
+
+import functools
+import os
+import select
+import signal
+import socket
+import threading
+
+import psutil
+import pytest
+
+import hermes_procid as hp
+from support import kernels
+from support.actors import PYTHON
+from support.family import Family, state, wait_until
+from support.kernels import every_kernel, kernel  # noqa: F401
+
+pytestmark = [pytest.mark.macos, kernels.contained]
+
+FOREVER = 600
+WRAPPERS = {
+    "supervise": functools.partial(hp.supervised, grace=FOREVER),
+    "run": functools.partial(hp.contained, grace=FOREVER, linger=0),
+}
+every_wrapper = pytest.mark.parametrize("wrap", WRAPPERS.values(), ids=WRAPPERS)
+
+
+def by_check(process):
+    while not hp.is_gone(process.marker):
+        pass
+
+
+def by_is_alive(process):
+    while process.is_alive():
+        pass
+
+
+def by_callback(process):
+    process.on_exit((called := threading.Event()).set)
+    called.wait()
+
+
+WAITS = {
+    "check": by_check,
+    "is_alive": by_is_alive,
+    "on_exit": by_callback,
+    "wait_gone": hp.Process.wait_gone,
+    "terminate_tree": hp.Process.terminate_tree,
+}
+
+
+@every_kernel
+@pytest.mark.parametrize("wait", WAITS.values(), ids=WAITS)
+def test_a_process_is_gone_only_once_its_lock_and_its_port_are_free(actor, tmp_path, wait):
+    import fcntl
+
+    code = """
+        import fcntl, socket
+        fcntl.flock(lock := open(path, "w"), fcntl.LOCK_EX)
+        server = socket.create_server(("127.0.0.1", 0))
+        slow_to_free = b"x" * 100_000_000
+        server.getsockname()[1]
+    """
+    port, process = actor(code, path=str(tmp_path / "lock")), hp.Process(actor.pid)
+    with open(tmp_path / "lock") as lock:
+        os.kill(actor.pid, signal.SIGKILL)
+        wait(process)
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        socket.create_server(("127.0.0.1", port)).close()
+
+
+@every_wrapper
+@pytest.mark.parametrize(
+    "traits",
+    ["setsid,untagged", "orphan,setsid"],
+    ids=["by the parent's unique number", "by the tag"],
+)
+def test_a_process_in_another_session_is_found_after_the_command_has_exited(wrap, traits):
+    with Family("a=listen", f"a/b=polite,{traits}", wrap=wrap) as family:
+        family.tell(7)
+        assert (family.popen.wait(), family.living()) == (7, [])
+        assert family.drain() == ["a/b"]
+
+
+def test_an_untagged_orphan_is_found_by_the_commands_group():
+    with Family("a=listen", "a/b=orphan,untagged", wrap=WRAPPERS["supervise"]) as family:
+        family.tell(7)
+        assert (family.popen.wait(), family.living()) == (7, [])
+
+
+def test_with_a_session_of_its_own_run_finds_an_orphan_that_is_one_of_apples_programs():
+    """Those hide their environment, and an orphan's exec erases the record of its parent."""
+    for _ in range(20):
+        script, options = "sleep 600 >&- 2>&- & echo $!", {"start_new_session": True, "linger": 0}
+        done = hp.run(script, shell=True, capture_output=True, **options)
+        assert hp.is_gone(done.stdout, None)
+
+
+@pytest.mark.parametrize("scope", ["tree", "group"])
+def test_a_process_that_keeps_changing_its_pid_within_the_group_is_caught(scope):
+    wrap = functools.partial(hp.supervised, grace=0.05, scope=scope)
+    with Family("a=listen", "a/b=ignore,hop", wrap=wrap) as family:
+        family.tell(7)
+        assert family.popen.wait() == 7
+        assert select.select([family.popen.stdout], [], [], 0)[0], "something holds stdout"
+
+
+def test_an_untagged_orphan_of_the_cleanup_is_found_by_the_keepers_group():
+    orphan = """if 1:
+        import subprocess
+        print(subprocess.Popen(["/bin/sleep", "600"], env={}, stdout=-3, stderr=-3).pid)
+    """
+    cleanup = ["sh", "-c", '"$@"; :', "sh", PYTHON, "-ISc", orphan]
+    done = hp.run(["true"], cleanup=cleanup, capture_output=True)
+    assert hp.is_gone(int(done.stderr), None)
+
+
+@every_wrapper
+def test_the_documented_limit_an_untagged_orphan_in_another_session_escapes(wrap):
+    with Family("a=listen", "a/b=orphan,setsid,untagged", wrap=wrap) as family:
+        family.tell(7)
+        assert (family.popen.wait(), family.living()) == (7, ["a/b"])
+
+
+@every_wrapper
+def test_the_orphans_of_another_supervisor_are_left_alone(wrap):
+    members = ["a=listen", "a/b=orphan,setsid"]
+    with Family(*members, wrap=wrap) as first, Family(*members, wrap=wrap) as second:
+        first.tell(0)
+        assert (first.popen.wait(), first.living(), second.living()) == (0, [], ["a", "a/b"])
+
+
+def test_a_younger_process_in_the_callers_group_is_left_alone(spawn):
+    with Family("a=listen", wrap=WRAPPERS["run"]) as family:
+        neighbour = spawn()
+        assert os.getpgid(neighbour.pid) == os.getpgid(family["a"])
+        family.tell(0)
+        assert (family.popen.wait(), neighbour.finish()) == (0, (0, "", ""))
+
+
+def test_if_the_keeper_of_run_is_killed_the_front_ends_the_rest_and_runs_cleanup(tmp_path):
+    cleanup = ["sh", "-c", 'echo ran >>"$0"', tmp_path / "log"]
+    wrap = functools.partial(WRAPPERS["run"], cleanup=cleanup)
+    with Family("a=polite", "a/b=polite,orphan,setsid", wrap=wrap) as family:
+        psutil.Process(family["a"]).parent().kill()
+        assert (family.popen.wait(), family.drain()) == (-signal.SIGKILL, ["a", "a/b"])
+        assert (tmp_path / "log").read_text() == "ran\n"
+
+
+def test_the_front_survives_a_signal_that_it_cannot_pass_to_a_dead_keeper():
+    """On a Mac the message raises PIPE, which a kqueue does not tell from one to be passed on."""
+    with Family("a", wrap=WRAPPERS["supervise"]) as family:
+        front, keeper = psutil.Process(family.popen.pid), psutil.Process(family["a"]).parent()
+        front.suspend()
+        wait_until(lambda: state(front) == "stopped")
+        keeper.kill()
+        wait_until(lambda: not state(keeper))
+        front.send_signal(signal.SIGUSR1)
+        front.resume()
+        assert (family.popen.wait(), family.living()) == (128 + signal.SIGKILL, [])
+
+
+def test_a_closed_kqueue_does_not_make_the_watching_thread_spin(actor, sleeper):
+    actor("watch = hp.Process(pid).on_exit(int); watch.wait(0.02)", pid=sleeper.pid)
+    actor("os.closerange(3, 1024)")
+    code = "began = time.process_time(); time.sleep(1); time.process_time() - began"
+    assert actor(code) < 0.1
+    sleeper.kill()
+    assert actor("watch.wait()")

@@ -1,0 +1,83 @@
+//! bsd/kern/kern_sig.c, and `waitid` from kern_exit.c. The signals keep Linux's numbers.
+
+use std::mem::zeroed;
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+
+use linux::{CLD_CONTINUED, EPERM, c_int, id_t, idtype_t, pid_t, siginfo_t};
+
+use crate::{Process, returned};
+
+#[allow(non_camel_case_types)]
+pub type sigset_t = u32;
+
+/// Linux has no EMT, so another signal that nothing raises takes its name.
+pub const SIGEMT: c_int = linux::SIGSTKFLT;
+
+/// What was pending when a kqueue began to watch for it. The kqueue has taken it from Linux.
+pub static PENDING_BEFORE_KQUEUE: AtomicU32 = AtomicU32::new(0);
+/// What this process has sent to itself with `kill`, and its kqueue has yet to report.
+pub static SENT_TO_SELF: AtomicU32 = AtomicU32::new(0);
+
+pub fn bit(signal: c_int) -> sigset_t {
+    1 << (signal - 1)
+}
+
+pub fn linux_set(set: sigset_t) -> linux::sigset_t {
+    let mut converted = unsafe { zeroed() };
+    for signal in (1..32).filter(|signal| set & bit(*signal) != 0) {
+        unsafe { linux::sigaddset(&mut converted, signal) };
+    }
+    converted
+}
+
+fn xnu_set(set: &linux::sigset_t) -> sigset_t {
+    (1..32).filter(|signal| unsafe { linux::sigismember(set, *signal) } == 1).map(bit).sum()
+}
+
+/// `sigprocmask`, for which there are only 31 signals.
+pub unsafe fn sigprocmask(how: c_int, new: *const sigset_t, old: *mut sigset_t) -> c_int {
+    unsafe {
+        let mut before = zeroed();
+        let result = linux::sigprocmask(how, &linux_set(*new), &mut before);
+        *old = xnu_set(&before);
+        result
+    }
+}
+
+/// `sigpending`. A kqueue only counts signals, so they stay pending.
+pub unsafe fn sigpending(set: *mut sigset_t) -> c_int {
+    unsafe {
+        let mut pending = zeroed();
+        let result = linux::sigpending(&mut pending);
+        *set = xnu_set(&pending) | PENDING_BEFORE_KQUEUE.load(SeqCst);
+        result
+    }
+}
+
+/// `psignal_internal` tells the kqueue of a signal to a process, even of one that is then delivered
+/// or cancelled. `killpg1` skips zombies, and gives EPERM if the group has nothing else.
+pub unsafe fn kill(target: pid_t, signal: c_int) -> c_int {
+    if target == std::process::id() as pid_t && signal != 0 {
+        SENT_TO_SELF.fetch_or(bit(signal), SeqCst);
+    }
+    let result = unsafe { linux::kill(target, signal) };
+    if target < -1 && signal == 0 && result == 0 {
+        let is_live_member = |process: &Process| process.group == -target && !process.exiting;
+        let has_one = Process::all().map(|all| all.iter().any(is_live_member));
+        return returned(has_one.and_then(|has_one| has_one.then_some(0).ok_or(EPERM)), -1);
+    }
+    result
+}
+
+/// For a continued child, `waitid_nocancel` gives `p_contproc` as the PID. `psignal_internal` leaves
+/// that at 0 if the child catches or blocks CONT, and the model always does.
+pub unsafe fn waitid(kind: idtype_t, id: id_t, info: *mut siginfo_t, options: c_int) -> c_int {
+    unsafe {
+        let result = linux::waitid(kind, id, info, options);
+        if result == 0 && (*info).si_code == CLD_CONTINUED {
+            *info = zeroed();
+            (*info).si_code = CLD_CONTINUED;
+        }
+        result
+    }
+}

@@ -2,13 +2,10 @@
 #![allow(unsafe_code)]
 
 use std::ffi::c_void;
-use std::io::{ErrorKind, Result};
+use std::io::{Error, ErrorKind, Result};
 use std::os::windows::io::{AsRawHandle, OwnedHandle};
 use std::ptr::null_mut;
-use std::thread;
-use std::time::Duration;
 
-use windows_sys::Win32::Foundation::{ERROR_NOACCESS, ERROR_PARTIAL_COPY};
 use windows_sys::Win32::System::Diagnostics::Debug::ReadProcessMemory;
 use windows_sys::Win32::System::Threading::{
     PEB, PROCESS_QUERY_LIMITED_INFORMATION, PROCESS_VM_READ, RTL_USER_PROCESS_PARAMETERS,
@@ -18,6 +15,7 @@ use super::raw;
 use crate::model::pid::Pid;
 
 const PAGE: usize = 4096;
+const ATTEMPTS: usize = 8;
 
 /// The SDK's structure ends just before the pointer to the environment.
 #[repr(C)]
@@ -55,28 +53,26 @@ pub fn environment(pid: Pid) -> Result<Vec<u16>> {
     })
 }
 
-/// A process moves its parameters as it starts, and its environment as that grows. A read that
-/// meets the freed memory is therefore repeated.
+/// A process moves its parameters as it starts, and its environment as that grows. The memory that
+/// it leaves may be unmapped or hold anything, so a read counts only if nothing has moved meanwhile.
 fn with_parameters<T>(pid: Pid, work: impl Fn(&OwnedHandle, Parameters) -> Result<T>) -> Result<T> {
     let rights = PROCESS_QUERY_LIMITED_INFORMATION | PROCESS_VM_READ;
     let process = raw::open(pid, rights)?.ok_or(ErrorKind::NotFound)?;
-    let attempt = || {
-        let address = raw::basic_information(&process)?.PebBaseAddress.addr();
-        // SAFETY: any bytes make valid values of these types, whose pointers are never followed.
-        let parameters = unsafe {
-            let address = read::<PEB>(&process, address, 1)?[0].ProcessParameters.addr();
-            read::<Parameters>(&process, address, 1)?[0]
-        };
-        work(&process, parameters)
+    let peb = raw::basic_information(&process)?.PebBaseAddress.addr();
+    // SAFETY: any bytes make valid values of these types, whose pointers are never followed.
+    let locate = || unsafe {
+        let address = read::<PEB>(&process, peb, 1)?[0].ProcessParameters.addr();
+        let parameters = read::<Parameters>(&process, address, 1).map(|it| it[0]);
+        Result::Ok(((address, parameters.as_ref().ok().map(|it| it.environment)), parameters))
     };
-    for pause in [1, 4, 16].map(Duration::from_millis) {
-        let result = attempt();
-        match result.as_ref().err().and_then(|error| error.raw_os_error()).map(i32::cast_unsigned) {
-            Some(ERROR_PARTIAL_COPY | ERROR_NOACCESS) => thread::sleep(pause),
-            _ => return result,
+    for _ in 0..ATTEMPTS {
+        let (places, parameters) = locate()?;
+        let result = parameters.and_then(|parameters| work(&process, parameters));
+        if locate()?.0 == places {
+            return result;
         }
     }
-    attempt()
+    Err(Error::new(ErrorKind::ResourceBusy, "the process keeps moving its environment"))
 }
 
 /// # Safety

@@ -1,14 +1,15 @@
-"""The methods of `Popen` that differ on Windows. _running.py puts them into the class."""
+"""Starting the wrapper on Windows. _running.py puts the methods here into its `Popen`."""
 
 import contextlib
 import os
 import re
+import signal
 import subprocess
 import sys
 from collections.abc import Iterator
 from typing import Any
 
-from . import Process, _native
+from . import Process, _native, process_marker
 
 assert sys.platform == "win32"  # Tells a type checker on another system to skip the rest.
 
@@ -16,6 +17,15 @@ import _winapi  # noqa: E402
 
 _CREATE_SUSPENDED = 0x4
 _PROCESS_TERMINATE = 0x1
+
+
+def stand_for(argv: list[str]) -> int:
+    """In place of an exec: be the wrapper's front, as in src/supervise/windows/front.rs."""
+    for event in (signal.SIGINT, signal.SIGBREAK):
+        signal.signal(event, signal.SIG_IGN)
+    env = os.environ | {"HERMES_PROCID_FRONT": process_marker()}
+    status = subprocess.call(argv, env=env, close_fds=False)
+    return status - (status >> 31 << 32)  # `sys.exit` takes a signed 32-bit number.
 
 
 def _execute_child(
@@ -142,11 +152,13 @@ def _await_start(self: Any, pipe: int) -> None:
         name, value = line.decode().split()
         if name == "command":
             self.process = Process._reported(value)
-        elif name == "errno" and int(value):
+        elif name == "keeper":
+            self._keeper = Process._reported(value)
+        elif int(value):
             import ctypes
 
             raise ctypes.WinError(int(value))
-        elif name == "errno":
+        else:
             return
     if not hasattr(self, "process"):
         raise ChildProcessError(f"{self._wrapper[0]} ended with {self.wait()} at start-up")
@@ -183,8 +195,11 @@ def _ask_to_end(self: Any) -> None:
 
 
 def _has_cleared_up(self: Any, timeout: float | None) -> bool:
-    """If the wrapper was killed, the kernel is still ending the command."""
-    # These mean that the command was not started, that the caller has closed `process`, or doubt.
-    with contextlib.suppress(AttributeError, ValueError, OSError):
-        return bool(self.process.wait_gone(timeout))
+    """If the wrapper was killed, its second process or the kernel is still ending the command."""
+    if self._keeper:
+        # These mean that the caller has closed `process`, or doubt.
+        with contextlib.suppress(ValueError, OSError):
+            if not (self._keeper.wait_gone(timeout) and self.process.wait_gone(timeout)):
+                return False
+    self._keeper = None
     return True

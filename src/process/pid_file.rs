@@ -79,6 +79,15 @@ fn without_locks(error: io::Error) -> io::Error {
     io::Error::new(ErrorKind::Unsupported, format!("its file system refuses locks: {error}"))
 }
 
+/// This process, after the one that its caller knows it by if that is another.
+fn own_processes() -> Vec<Pid> {
+    #[cfg(windows)]
+    if let Some(front) = crate::sys::front() {
+        return vec![front.pid, Pid::current()];
+    }
+    vec![Pid::current()]
+}
+
 /// Dropping it closes the lock file, and leaves the PID file as a crash would.
 pub struct HeldPidFile {
     path: PathBuf,
@@ -113,14 +122,15 @@ impl HeldPidFile {
 
     fn record(&mut self, lock_path: &Path) -> Result<(), PidFileError> {
         self.lock.file().set_len(0).map_err(at(lock_path))?;
-        self.add_holder(Pid::current())?;
+        let holders = own_processes();
+        holders.iter().try_for_each(|pid| self.add_holder(*pid))?;
         self.lock.lock(RECORDED).map_err(at(lock_path))?;
         // The PID file is renamed into place, so it is never seen half written. Only the holder
         // uses the draft's name, and one that a crash has left is replaced.
         let draft = with_suffix(lock_path, ".new");
         let _ = fs::remove_file(&draft);
         let written = File::create_new(&draft)
-            .and_then(|mut file| file.write_all(format!("{}\n", Pid::current()).as_bytes()))
+            .and_then(|mut file| file.write_all(format!("{}\n", holders[0]).as_bytes()))
             .and_then(|()| outwait_readers(|| fs::rename(&draft, &self.path)));
         written.inspect_err(|_| drop(fs::remove_file(&draft))).map_err(at(&self.path))
     }

@@ -38,6 +38,10 @@ fn warn(message: impl Display) {
 /// Returns the exit status, unless it ends this process by the command's signal.
 pub fn run(plan: &Plan) -> i32 {
     native::prepare(plan);
+    #[cfg(windows)]
+    if let Some(status) = windows::front::run(plan) {
+        return status;
+    }
     let report = match StartReport::open(plan) {
         Ok(report) => report,
         Err(error) => return fail(OWN_FAILURE, format_args!("cannot use --report: {error}")),

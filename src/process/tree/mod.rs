@@ -63,7 +63,8 @@ pub fn terminate(
     interrupt: InterruptCheck<'_>,
 ) -> io::Result<Report> {
     let mut roster = Roster::new(target);
-    if let Some(signal) = stop_signal {
+    // On Windows TERM is as abrupt as KILL, and would cost a supervisor its `cleanup`.
+    if let Some(signal) = stop_signal.filter(|signal| cfg!(unix) || *signal != sys::TERM) {
         roster.persist(Round::Root(signal))?;
         if !roster.outwait(Deadline::after(grace), |member| member.is_root, interrupt)? {
             roster.persist(Round::Root(sys::KILL))?;

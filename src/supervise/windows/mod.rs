@@ -1,10 +1,11 @@
 //! The supervisor on Windows: one process in a job object, which the kernel empties when that
-//! process ends for any reason.
+//! process ends for any reason. For a `cleanup` there is a second process: see front.rs.
 //!
 //! The only request to end that a console program hears is Ctrl+Break. Where that could reach a
 //! process outside the job, there is no request and no grace: the job's members are terminated.
 
 mod cleanup;
+pub mod front;
 mod launch;
 mod waiter;
 
@@ -24,6 +25,7 @@ use crate::sys::{self, Job};
 use waiter::{Outcome, Waiter};
 
 pub fn prepare(_plan: &Plan) {
+    sys::take_front();
     sys::stop_streams_being_inherited();
 }
 
@@ -45,12 +47,18 @@ fn has_own_group(plan: &Plan) -> bool {
 
 fn supervise(plan: &Plan, owner: Option<&Subject>, report: &StartReport) -> io::Result<i32> {
     let (job, waiter) = (Job::enter(plan.scope != Scope::Tree)?, Waiter::new()?);
+    if waiter.front_is_gone() {
+        return Ok(OWN_FAILURE);
+    }
     let mut command = match launch::start(plan, report) {
         Ok(command) => command,
         Err(error) => return Ok(report.cannot_run(plan, &error)),
     };
     sys::release_streams();
     let own_status = await_end(plan, &waiter, &mut command, owner);
+    if waiter.front_is_gone() {
+        let _ = command.kill();
+    }
 
     // A crash or Ctrl+C gives an NTSTATUS error code, which stands for a death by signal.
     let has_crashed = |code: i32| code.cast_unsigned() >> 28 == 0xC;

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::exit_code;
 use crate::model::pid::Pid;
-use crate::process::owner::Subject;
+use crate::process::owner::{Lookup, OwnerSpec, Subject};
 use crate::process::wait::{Deadline, soonest};
 use crate::sys::{self, Handle, Job, POLL_INTERVAL, Poller};
 
@@ -29,12 +29,15 @@ pub struct Waiter {
     asked: AtomicBool,
     /// The signal number of the first console event that still counts, or 0.
     console: AtomicI32,
+    /// Its end counts as a request too.
+    front: Option<Lookup>,
 }
 
 impl Waiter {
     pub fn new() -> io::Result<Arc<Self>> {
-        let this =
-            Arc::new(Self { poller: Poller::new()?, asked: false.into(), console: 0.into() });
+        let (poller, front) =
+            (Poller::new()?, sys::front().map(|it| OwnerSpec::Owner(it).look_up()));
+        let this = Arc::new(Self { poller, asked: false.into(), console: 0.into(), front });
         let waiter = this.clone();
         sys::on_console_signal(move |signal| {
             let _ = waiter.console.compare_exchange(0, signal, SeqCst, SeqCst);
@@ -54,7 +57,15 @@ impl Waiter {
             self.console.store(0, SeqCst);
         }
         let event = Some(self.console.load(SeqCst)).filter(|signal| heeds_console && *signal != 0);
-        event.or(self.asked.load(SeqCst).then_some(sys::TERM))
+        event.or((self.asked.load(SeqCst) || self.front_is_gone()).then_some(sys::TERM))
+    }
+
+    pub fn front_is_gone(&self) -> bool {
+        matches!(self.front, Some(Lookup::Gone)) || self.front().is_some_and(Subject::is_gone)
+    }
+
+    fn front(&self) -> Option<&Subject> {
+        if let Some(Lookup::Found(front)) = &self.front { Some(front) } else { None }
     }
 
     pub fn is_impatient(&self) -> bool {
@@ -71,8 +82,8 @@ impl Waiter {
     ) -> Outcome {
         let pinned = Pid::new(child.id()).and_then(|pid| Handle::open(pid).ok()?.live());
         let for_child = pinned.and_then(|handle| self.poller.add(&handle, 0));
-        let for_owner = owner.map(|owner| self.poller.add(owner.handle()?, 1));
-        let polling = for_child.is_none() || matches!(for_owner, Some(None));
+        let others = [owner, self.front()].map(|it| it.map(|it| self.poller.add(it.handle()?, 1)));
+        let polling = for_child.is_none() || others.iter().any(|it| matches!(it, Some(None)));
         loop {
             if let Some(signal) = request() {
                 return Outcome::Asked(signal);

@@ -14,11 +14,11 @@ use windows_sys::Win32::System::JobObjects::{
     SetInformationJobObject,
 };
 use windows_sys::Win32::System::Threading::{
-    GetCurrentProcess, PROCESS_QUERY_LIMITED_INFORMATION, PROCESS_SYNCHRONIZE, PROCESS_TERMINATE,
-    TerminateProcess,
+    GetCurrentProcess, PROCESS_QUERY_INFORMATION, PROCESS_QUERY_LIMITED_INFORMATION,
+    PROCESS_SYNCHRONIZE, PROCESS_TERMINATE, TerminateProcess,
 };
 
-use super::{TERM, console, raw};
+use super::{TERM, console, console_processes, front, raw};
 use crate::model::pid::Pid;
 
 /// A job that holds this process and all that it starts. Its one handle is closed only by our end,
@@ -74,7 +74,8 @@ impl Job {
     /// Sends Ctrl+Break to the members on our console, unless it could reach another process.
     /// `leader` is a member that leads a process group. Returns whether it was sent.
     pub fn send_break(&self, leader: Option<Pid>) -> bool {
-        let attached = console::console_processes().into_iter().filter(|it| *it != Pid::current());
+        let ours = [Some(Pid::current()), front().map(|front| front.pid)];
+        let attached = console_processes().into_iter().filter(|it| !ours.contains(&Some(*it)));
         let (members, strangers): (Vec<_>, Vec<_>) =
             attached.partition(|pid| matches!(self.member(*pid, 0), Ok(Some(_))));
         if strangers.is_empty() {
@@ -127,7 +128,9 @@ impl Job {
     /// Opens `pid` with the extra `rights` if it is a live member. A listed PID may have been reused.
     fn member(&self, pid: Pid, rights: u32) -> Result<Option<OwnedHandle>> {
         let rights = rights | PROCESS_QUERY_LIMITED_INFORMATION | PROCESS_SYNCHRONIZE;
-        let Some(process) = raw::open(pid, rights)? else { return Ok(None) };
+        // Wine's `IsProcessInJob` needs the full right to query, which Windows refuses more often.
+        let opened = raw::open(pid, rights | PROCESS_QUERY_INFORMATION);
+        let Some(process) = opened.or_else(|_| raw::open(pid, rights))? else { return Ok(None) };
         let mut inside = 0;
         // SAFETY: both handles are open.
         raw::check(unsafe { IsProcessInJob(process.as_raw_handle(), self.handle, &mut inside) })?;

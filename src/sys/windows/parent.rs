@@ -3,6 +3,7 @@
 //!
 //! Windows has no exec either. A venv's `python.exe`, and each script's `.exe` beside it, is a
 //! launcher that starts the interpreter and waits for it. The parent that matters is the launcher's.
+//! A supervisor's front is such a launcher too.
 
 use std::ffi::OsString;
 use std::io::Result;
@@ -10,7 +11,7 @@ use std::path::PathBuf;
 
 use windows_sys::Win32::System::Threading::PROCESS_QUERY_LIMITED_INFORMATION;
 
-use super::{Handle, cmdline, raw, status};
+use super::{Handle, cmdline, front, raw, status};
 use crate::model::facts::{Identity, Os, Parent};
 use crate::model::kinship;
 use crate::model::pid::Pid;
@@ -26,7 +27,8 @@ pub fn parent_or_launcher(named: Option<Pid>) -> Result<Parent> {
         let Some(pid) = child.parent else { return Ok(Parent::Outside) };
         let is_older = |it: &Known| kinship::born_after(Os::Windows, child.identity, it.identity);
         let Some(parent) = identify(pid)?.filter(is_older) else { return Ok(Parent::Ended) };
-        if named == Some(pid) || is_launcher_of(pid, child.pid) != Some(true) {
+        let is_front = front().is_some_and(|front| front.pid == pid);
+        if named == Some(pid) || !(is_front || is_launcher_of(pid, child.pid) == Some(true)) {
             return Ok(Parent::Is(pid));
         }
         child = parent;

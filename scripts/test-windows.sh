@@ -21,8 +21,6 @@ fetch_python() {
 make_prefix() {
     mkdir -p "$1"
     $wine winecfg -v win10
-    x86_64-w64-mingw32-gcc -shared scripts/wine/prng.c -lbcrypt \
-        -o "$1/drive_c/windows/system32/bcryptprimitives.dll"
     $wine "$PYTHON/python.exe" -m venv 'C:\venv'
 }
 
@@ -32,6 +30,10 @@ provide "$WINEPREFIX" make_prefix
 # Every clone installs into the same prefix, so runs take turns.
 exec 8<"$WINEPREFIX"
 flock 8
+
+# Every Rust program loads this library, so it also carries the stand-in for Ctrl+Break.
+x86_64-w64-mingw32-gcc -shared scripts/wine/*.c -lbcrypt -lntdll \
+    -o "$WINEPREFIX/drive_c/windows/system32/bcryptprimitives.dll"
 
 rm -rf "$WHEELS"
 WHEEL_PROFILE=${WHEEL_PROFILE:-dev} build_wheel x86_64-pc-windows-gnu "$WHEELS"
@@ -51,5 +53,5 @@ $wine "$VENV/Scripts/python.exe" -m pip --isolated install --quiet --no-index --
 sha256sum pyproject.toml >"$stamp"
 
 export WINEPATH='C:\venv\Scripts' PYTHONPATH=Z:$ROOT/scripts/wine
-$wine "$VENV/Scripts/python.exe" -m pytest -n 2 -rfEs --timeout 400 \
+$wine "$VENV/Scripts/python.exe" scripts/wine/with_console.py -m pytest -n 2 -rfEs --timeout 400 \
     -p no:cacheprovider -p wine_gaps "$@"

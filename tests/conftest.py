@@ -4,6 +4,7 @@ import contextlib
 import os
 import sys
 
+import psutil
 import pytest
 
 from support import isolation
@@ -56,3 +57,13 @@ def spawn():
 @pytest.fixture
 def actor(spawn):
     return spawn()
+
+
+@pytest.fixture
+def follow():
+    """Gives the `psutil.Process` of a PID, and kills it after the test."""
+    followed = []
+    yield lambda pid: followed.append(psutil.Process(pid)) or followed[-1]
+    for process in followed:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()

@@ -206,7 +206,7 @@ def test_a_lock_file_that_is_damaged_while_it_is_held_is_doubt(actor, path, cont
 @pytest.mark.parametrize(
     "make",
     [
-        os.mkfifo,
+        lambda at: os.mkfifo(at),
         os.mkdir,
         lambda at: os.symlink("target", at),
         lambda at: os.symlink(os.devnull, at),

@@ -2,9 +2,11 @@
 
 import contextlib
 import ctypes
+import json
 import os
 import signal
 import subprocess
+import threading
 import time
 
 import psutil
@@ -13,27 +15,22 @@ import pytest
 import hermes_procid as hp
 from support.actors import PYTHON, Actor
 from support.family import PATIENCE, Family, state
+from support.windows import SPAWN_A_SLEEPER
 
 pytestmark = pytest.mark.windows
 
+LIBRARY = os.path.dirname(os.path.dirname(hp.__file__))
 CONT, STOP = 18, 19
 CREATE_SUSPENDED = 4
 STILL_ACTIVE = 259
+QUERY_LIMITED_INFORMATION, SYNCHRONIZE = 0x1000, 0x100000
 
-SPAWN_A_SLEEPER = """
-    argv = [python, "-I", "-S", "-c", "import time; time.sleep(300)"]
-    subprocess.Popen(argv, creationflags=flags).pid
+# With it, an administrator's process is exempt from access lists.
+DROP_DEBUG_PRIVILEGE = """
+    import ctypes
+    debug_privilege, was = 20, ctypes.c_bool()
+    ctypes.WinDLL("ntdll").RtlAdjustPrivilege(debug_privilege, False, False, ctypes.byref(was))
 """
-
-
-@pytest.fixture
-def follow():
-    """Gives the `psutil.Process` of a PID, and kills it after the test."""
-    followed = []
-    yield lambda pid: followed.append(psutil.Process(pid)) or followed[-1]
-    for process in followed:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            process.kill()
 
 
 @pytest.mark.parametrize("low_bits", [1, 2, 3])
@@ -88,25 +85,22 @@ def suspensions(popen):
     return count
 
 
-def refuse_everyone(popen):
-    """Give the process an empty access list. Handles that are already open go on working."""
-    advapi32, size = ctypes.WinDLL("advapi32"), 64
-    descriptor, empty = ctypes.create_string_buffer(size), ctypes.create_string_buffer(size)
-    assert advapi32.InitializeSecurityDescriptor(descriptor, 1)
-    assert advapi32.InitializeAcl(empty, size, 2)
-    assert advapi32.SetSecurityDescriptorDacl(descriptor, True, empty, False)
+def allow_only(popen, rights):
+    """Replace the process's access list. Handles that are already open go on working."""
+    advapi32, descriptor = ctypes.WinDLL("advapi32"), ctypes.c_void_p()
+    text = f"D:(A;;{rights:#x};;;WD)" if rights else "D:"
+    convert = advapi32.ConvertStringSecurityDescriptorToSecurityDescriptorW
+    assert convert(text, 1, ctypes.byref(descriptor), None)
     assert advapi32.SetKernelObjectSecurity(int(popen._handle), 4, descriptor)
 
 
 def test_a_process_that_refuses_a_handle_is_known_and_followed(spawn):
     guarded, observer = spawn(), spawn()
     start, marker = hp.stable_start_time(guarded.pid), hp.process_marker(guarded.pid)
-    refuse_everyone(guarded.popen)
+    allow_only(guarded.popen, 0)
+    observer(DROP_DEBUG_PRIVILEGE)
     observer(
         """
-        import ctypes
-        debug_privilege, was = 20, ctypes.c_bool()
-        ctypes.WinDLL("ntdll").RtlAdjustPrivilege(debug_privilege, False, False, ctypes.byref(was))
         process = hp.Process.from_marker(pid, marker)
         watch = process.on_exit(lambda: None)
         """,
@@ -187,18 +181,128 @@ def test_a_stranger_on_the_parents_pid_is_no_relative(actor, follow):
     assert actor("6 * 7") == 42
 
 
-def test_the_venv_launcher_does_not_hide_the_owner(spawn, follow, tmp_path):
-    subprocess.run([PYTHON, "-m", "venv", "--without-pip", tmp_path], check=True)
-    launcher = str(tmp_path / "Scripts" / "python.exe")
-    library = os.path.dirname(os.path.dirname(hp.__file__))
-    owner = spawn(env={"PYTHONPATH": library})
-    argv = [launcher, *Actor.successor()["argv"][1:]]
-    owner.start("subprocess.call(argv)", argv=argv)
+@pytest.fixture(scope="module")
+def launcher(tmp_path_factory):
+    """A venv's python.exe."""
+    venv = tmp_path_factory.mktemp("venv")
+    subprocess.run([PYTHON, "-m", "venv", "--without-pip", venv], check=True)
+    return str(venv / "Scripts" / "python.exe")
+
+
+@pytest.mark.parametrize("whom", ["", "owner=marker", "parent_pid=pid"])
+def test_the_venv_launcher_does_not_hide_the_spawner(spawn, follow, launcher, whom):
+    owner = spawn(env={"PYTHONPATH": LIBRARY})
+    owner.start("subprocess.call(argv)", argv=[launcher, *Actor.successor()["argv"][1:]])
     server = follow(owner.hear())
     assert server.ppid() != owner.pid
-    assert owner("hp.getppid_watch(owner=marker).active", marker=hp.process_marker(owner.pid))
+    values = {"marker": hp.process_marker(owner.pid), "pid": owner.pid}
+    assert owner(f"hp.getppid_watch({whom}).active", **values)
+    assert owner("hp.getppid_watch(parent_pid=os.getppid()).active")
     owner.kill()
     assert server.wait(PATIENCE) in (0, None)
+
+
+def test_nor_does_a_scripts_launcher_in_front_of_that(spawn, follow, launcher):
+    maker = pytest.importorskip("pip._vendor.distlib.scripts").ScriptMaker(
+        None, os.path.dirname(launcher)
+    )
+    maker.executable, maker.variants = launcher, {""}
+    [script] = maker.make("server = actor_main:serve")
+    folders = [os.path.dirname(Actor.successor()["argv"][-1]), LIBRARY]
+    owner = spawn(env={"PYTHONPATH": ";".join(folders)})
+    owner.start("subprocess.call([script, 'an argument'])", script=script)
+    server = follow(owner.hear())
+    assert server.parent().parent().ppid() == owner.pid
+    assert owner("hp.getppid_watch().active")
+    owner.kill()
+    assert server.wait(PATIENCE) in (0, None)
+
+
+def test_a_parent_that_runs_the_same_arguments_is_no_launcher(actor, follow):
+    actor.hand_over()
+    parent = follow(actor.hand_over())
+    follow(actor.pid)
+    actor("watch = hp.getppid_watch(int)")
+    # The grandparent would exit with the parent, and so hide which of them was watched.
+    psutil.Process(actor.popen.pid).suspend()
+    parent.kill()
+    assert actor("watch.wait(patience)", patience=PATIENCE)
+
+
+def test_the_arguments_are_there_the_moment_that_a_spawn_returns():
+    argv = [PYTHON, "-ISc", "input()", "", "two words"]
+    for flags in [CREATE_SUSPENDED, *[0] * 10]:
+        with subprocess.Popen(argv, stdin=-1, creationflags=flags) as child:
+            arguments = hp.Process(child.pid).cmdline()
+            child.kill()
+        assert arguments == argv
+
+
+def test_the_arguments_need_only_the_rights_that_an_elevated_process_grants(spawn):
+    guarded, observer = spawn(), spawn()
+    allow_only(guarded.popen, QUERY_LIMITED_INFORMATION | SYNCHRONIZE)
+    observer(DROP_DEBUG_PRIVILEGE)
+    assert observer("hp.Process(pid).cmdline()", pid=guarded.pid) == guarded.popen.args
+
+
+def test_a_process_that_is_already_on_its_way_out_is_waited_for(actor):
+    # Windows takes a while to free this, and refuses to terminate the process again meanwhile.
+    actor("ballast = b'x' * 2**29")
+    with hp.Process(actor.pid) as process:
+        actor.popen.terminate()
+        assert process.terminate_tree(PATIENCE).survivors == []
+        assert not process.is_alive()
+
+
+def test_ending_a_tree_leaves_the_console_that_the_caller_is_on(spawn):
+    caller = spawn(creationflags=subprocess.CREATE_NO_WINDOW)
+    [conhost] = psutil.Process(caller.pid).children()
+    assert caller("hp.Process().children(), hp.Process().terminate_tree().terminated") == ([], [])
+    assert state(conhost)
+
+
+def test_the_boot_and_the_unique_number_are_known():
+    features = json.loads(subprocess.check_output([hp._executable(), "doctor", "--json"]))[
+        "features"
+    ]
+    assert features["boot_id"]["available"] and features["unique_numbers"]["available"]
+
+
+@pytest.mark.parametrize("name", ["TERM", "KILL"])
+def test_a_stop_signal_ends_the_tree_at_once(name):
+    with Family("a", "a/b") as family:
+        report = hp.Process(family["a"]).terminate_tree(PATIENCE, stop_signal=name)
+        assert (sorted(report.terminated + report.killed), family.living()) == (family.pids(), [])
+
+
+def test_a_stop_signal_that_windows_cannot_send_is_refused_with_the_reason(actor):
+    with pytest.raises(ValueError, match="Windows has no other"):
+        hp.Process(actor.pid).terminate_tree(stop_signal="INT")
+    with pytest.raises(OSError, match="cannot send that signal to one process"):
+        hp.Process(actor.pid).terminate_tree(stop_signal="BREAK")
+    assert actor.finish() == (0, "", "")
+
+
+def test_a_tag_is_found_in_a_huge_environment_and_just_after_a_spawn():
+    tag = os.urandom(8).hex()
+    ballast = {f"{letter}_BALLAST": "x" * 30_000 for letter in "ABYZ"}
+    for env in [os.environ | ballast, *[os.environ] * 5]:
+        with subprocess.Popen(
+            [PYTHON, "-ISc", "input()"], stdin=-1, env=hp.tagged_env(tag, env)
+        ) as child:
+            found = hp.find_tagged(tag)
+            child.kill()
+        assert [process.pid for process in found] == [child.pid]
+
+
+def test_a_pid_file_outwaits_a_reader_and_names_one_that_stays(tmp_path):
+    (path := tmp_path / "x.pid").write_text("left by a crash")
+    with open(path) as reader:
+        with pytest.raises(OSError, match="another program may have it open"):
+            hp.PidFile(path).acquire()
+        threading.Timer(0.1, reader.close).start()
+        with hp.PidFile(path):
+            assert path.read_text() == f"{os.getpid()}\n"
 
 
 def test_nothing_outlives_a_terminated_supervisor():
@@ -229,18 +333,3 @@ def test_only_the_group_scope_lets_a_process_break_away(spawn, follow):
     server.start("os._exit(0)")
     assert server.popen.wait() == 0
     assert state(browser)
-
-
-@pytest.mark.parametrize(("event", "status"), [("CTRL_C_EVENT", 130), ("CTRL_BREAK_EVENT", 149)])
-def test_a_console_event_ends_the_command(spawn, follow, event, status):
-    # The supervisor has a console of its own, so the event reaches nothing else.
-    flags = subprocess.CREATE_NO_WINDOW | subprocess.CREATE_NEW_PROCESS_GROUP
-    server = spawn(hp.supervised(["-"])[:-1], creationflags=flags)
-    command = follow(server.pid)
-    server("_ = signal.signal(signal.SIGBREAK, signal.SIG_IGN)")
-    # Windows sends Ctrl+C only to group 0, the whole console, and to Wine that is our own group.
-    server.start(
-        f"for group in groups: os.kill(group, signal.{event})", groups=[server.popen.pid, 0]
-    )
-    assert server.popen.wait() == status
-    assert not state(command)

@@ -2,11 +2,28 @@
 
 import pytest
 
+# For each test that needs Windows itself: why.
+GAPS = {
+    "test_a_thousand_watches_take_a_fixed_number_of_threads": (
+        "Wine's thread pool takes a thread for every 63 waits"
+    ),
+    "test_a_variable_or_a_quote_in_a_batch_files_argument_stays_text": (
+        "Wine's cmd.exe expands a variable in spite of the escape that Windows' obeys"
+    ),
+    "test_the_arguments_need_only_the_rights_that_an_elevated_process_grants": (
+        "Wine lacks ProcessCommandLineInformation"
+    ),
+    "test_a_process_that_is_already_on_its_way_out_is_waited_for": (
+        "Wine never answers STATUS_PROCESS_IS_TERMINATING"
+    ),
+    "test_the_boot_and_the_unique_number_are_known": "Wine lacks PID 4 and sequence numbers",
+}
+
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if "CTRL_BREAK_EVENT" in item.name:
-            item.add_marker(pytest.mark.skip(reason="Wine lacks Ctrl+Break: no handler is called"))
+        if reason := GAPS.get(item.originalname):
+            item.add_marker(pytest.mark.skip(reason=reason))
 
 
 @pytest.hookimpl(wrapper=True)

@@ -208,16 +208,25 @@ def test_nothing_stays_stopped_when_the_caller_meets_a_mishap(spawn, mishap):
         root.kill()
 
 
-def test_a_watched_worker_that_ends_its_own_tree_leaves_nothing(spawn):
+def test_a_watched_worker_that_ends_its_own_tree_leaves_nothing():
+    """Its watch fires in the middle of the call, as soon as the shell above it has ended."""
+    worker = """if 1:
+        import os, time, hermes_procid as hp
+        hp.getppid_watch(), print(flush=True), input()
+        hp.Process(os.getppid()).terminate_tree(), time.sleep(600)
+    """
+    script = 'for _ in $(seq 150); do sleep 600 & done; "$@"; :'
+    argv = ["sh", "-c", script, "sh", PYTHON, "-c", worker]
     for _ in range(3):
-        worker = spawn()
-        worker("others = [subprocess.Popen(['sleep', '600']) for _ in range(30)]")
-        root = psutil.Process(worker.hand_over())
-        members = [root, *root.children()]
-        worker.start(
-            "hp.getppid_watch(); hp.Process(os.getppid()).terminate_tree(); time.sleep(600)"
-        )
-        wait_until(lambda members=members: not any(map(state, members)), 20)
+        with subprocess.Popen(argv, stdin=-1, stdout=-1, start_new_session=True) as root:
+            try:
+                root.stdout.readline()
+                members = psutil.Process(root.pid).children()
+                root.stdin.write(b"\n")
+                root.stdin.flush()
+                wait_until(lambda members=members: not any(map(state, members)), 5)
+            finally:
+                os.killpg(root.pid, signal.SIGKILL)
 
 
 def test_a_debugger_of_the_caller_is_not_stopped(spawn):

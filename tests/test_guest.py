@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from hermes_procid import process_marker
-from support.waiting import until
+from support.waiting import wait_until
 
 # Every call that identifies, down its good and its bad paths.
 IDENTIFY = """
@@ -75,9 +75,9 @@ def test_a_watch_changes_no_signal_setting_and_leaves_no_thread(actor, owner):
     actor("watch = hp.getppid_watch(lambda: None, owner=owner)", owner=owner)
     assert actor("repr(state()['signals'])") == before
     actor("watch.cancel()")
-    until(lambda: actor("threading.active_count()") == 1)
+    wait_until(lambda: actor("threading.active_count()") == 1)
     if not psutil.WINDOWS:
-        until(lambda: actor("state()['held'][0] == before['held'][0]"))
+        wait_until(lambda: actor("state()['held'][0] == before['held'][0]"))
 
 
 def test_descriptors_do_not_pile_up(actor, owner, tmp_path):
@@ -88,7 +88,7 @@ def test_descriptors_do_not_pile_up(actor, owner, tmp_path):
     before = count()
     actor("for _ in range(100): exec(work)")
     # On Windows, a thread's handle is closed some time after the thread has ended.
-    until(lambda: count() <= before, patience=10)
+    wait_until(lambda: count() <= before, patience=10)
 
 
 @pytest.mark.posix

@@ -4,6 +4,7 @@ import decimal
 import fractions
 import functools
 import importlib.util
+import multiprocessing
 import os
 import re
 import subprocess
@@ -202,3 +203,30 @@ def test_an_import_in_a_subinterpreter_does_not_break_the_main_one(sleeper):
         print(called.wait(20))
     """
     assert run(code, sleeper.pid) == (0, "True\n", "")
+
+
+POOL = """
+import functools, multiprocessing, os, sys
+from concurrent.futures import ProcessPoolExecutor
+from hermes_procid import getppid_watch, process_marker
+
+if __name__ == "__main__":
+    watch = functools.partial(getppid_watch, owner=process_marker(), tree=True)
+    initializer = watch if sys.argv[2] == "watched" else None
+    pool = ProcessPoolExecutor(1, multiprocessing.get_context(sys.argv[1]), initializer)
+    print(pool.submit(os.getpid).result(), flush=True)
+    sys.stdin.read()
+"""
+
+
+@pytest.mark.parametrize("method", multiprocessing.get_all_start_methods())
+@pytest.mark.parametrize("kind", ["plain", "watched"])
+def test_a_pools_workers_end_with_the_application_only_if_watched(tmp_path, method, kind):
+    (script := tmp_path / "pool.py").write_text(POOL)
+    argv = [sys.executable, script, method, kind]
+    with subprocess.Popen(argv, stdin=-1, stdout=-1, stderr=-3) as app:
+        worker = Process(int(app.stdout.readline()))
+        app.kill()
+    ended = worker.wait_gone(20 if kind == "watched" else 0.2)
+    worker.terminate_tree(0)
+    assert ended == (kind == "watched")

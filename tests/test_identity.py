@@ -22,7 +22,7 @@ from support.forks import in_fork
 from support.namespaces import shift_btime
 from support.systems import has_pidfs
 from support.target import LINUX
-from support.waiting import until
+from support.waiting import wait_until
 
 IDENTIFIERS = pytest.mark.parametrize("identify", [hp.stable_start_time, hp.process_marker])
 NO_SUCH_PID = 2**31 - 4  # In range everywhere, and beyond what any system hands out.
@@ -192,7 +192,7 @@ def test_a_process_whose_main_thread_alone_has_ended_is_alive(spawn, prepare):
         threading.Thread(target=time.sleep, args=[600]).start()
         ctypes.CDLL(None).syscall({"x86_64": 60, "aarch64": 93}[os.uname().machine], 0)
     """)
-    until(lambda: psutil.Process(target.pid).status() == psutil.STATUS_ZOMBIE)
+    wait_until(lambda: psutil.Process(target.pid).status() == psutil.STATUS_ZOMBIE)
     reader(f"from support import seccomp; {prepare}")
     assert reader("[hp.check(p, r).alive for r in rs]", p=target.pid, rs=records) == [True, True]
     assert reader("hp.stable_start_time(p)") == records[1]
@@ -278,7 +278,7 @@ def test_no_process_on_this_machine_is_called_gone_while_it_lives():
         verdict = hp.check(process.pid, marker)
         identified += verdict.alive
         if verdict.gone:
-            until(lambda process=process: has_ended(process))
+            wait_until(lambda process=process: has_ended(process))
     assert identified
 
 

@@ -1,12 +1,10 @@
 """A Linux that lacks or hides something gives the right answer or unknown."""
 
-import contextlib
 import errno
 import json
 import os
 import signal
 import subprocess
-import sys
 import tempfile
 import warnings
 from functools import partial
@@ -20,6 +18,7 @@ from hermes_procid.testing import sleeping_process, stale_marker
 from support import libc, namespaces, seccomp
 from support.forks import Decoy, in_fork
 from support.systems import become_stranger, has_pidfs, hide
+from support.usage import spare_descriptors
 
 pytestmark = [pytest.mark.linux, pytest.mark.isolated]
 
@@ -287,23 +286,6 @@ def test_a_polling_watch_sees_through_reuse(sleeper, spawn):
     with Decoy(sleeper.pid):
         os.kill(watcher.pid, signal.SIGCONT)
         assert watcher("watch.wait()")
-
-
-@contextlib.contextmanager
-def spare_descriptors(count):
-    import resource  # Not on Windows, which must be able to collect this file.
-
-    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (128, limits[1]))
-    taken = []
-    with contextlib.suppress(OSError):
-        while True:
-            taken.append(os.dup(sys.__stderr__.fileno()))
-    for _ in range(count):
-        os.close(taken.pop())
-    yield
-    for descriptor in taken:
-        os.close(descriptor)
 
 
 @pytest.mark.parametrize("spare", [0, 1])

@@ -116,7 +116,8 @@ def test_a_supervised_server_gets_term_once(wrap):
     for _ in range(3):
         with subprocess.Popen(wrap([PYTHON, "-ISc", COUNTS_TERM]), stdout=-1, stderr=-3) as server:
             server.stdout.readline()
-            assert by_python(server.pid, FOREVER)[1:] == ([], [])
+            report = Process(server.pid).terminate_tree(FOREVER)
+            assert report.killed == report.survivors == []
             assert server.stdout.read() == b"once\n"
 
 

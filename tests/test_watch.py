@@ -14,7 +14,7 @@ from hermes_procid import getppid_watch, process_marker, stable_start_time
 from hermes_procid.testing import sleeping_process, stale_marker
 from support import libc
 from support.namespaces import CONTAINER
-from support.waiting import until
+from support.waiting import wait_until
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -170,7 +170,7 @@ def test_the_forced_exit_needs_no_gil(actor, sleeper, owner, options):
     process = psutil.Process(actor.pid)
     idle = process.cpu_times().user
     actor.start("sum(range(2**62))")  # One call into C that never lets go.
-    until(lambda: process.cpu_times().user > idle + 0.1)
+    wait_until(lambda: process.cpu_times().user > idle + 0.1)
     sleeper.kill()
     assert actor.popen.wait() == 9
 
@@ -296,7 +296,7 @@ def test_an_idle_watch_never_wakes(actor, owner):
         return first == threads() and {state for state, _ in first} == {psutil.STATUS_SLEEPING}
 
     actor(START, options={"owner": owner})
-    until(settled)
+    wait_until(settled)
     before = threads()
     time.sleep(1.5)
     assert len(before) > 1

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from support.waiting import until
+from support.waiting import wait_until
 
 from .driving import ACTORS, Hermes, kill
 from .installs import both_versions
@@ -59,9 +59,9 @@ def test_call_in_flight_fails_and_the_one_behind_it_reaches_the_new_server(new, 
     hermes, ledger = connected(new, tmp_path), tmp_path / "ledger"
     first = hermes.ask("one")
     sent = hermes("start_call", "one", "pay", ledger=ledger, then="hang")
-    until(lambda: payments(ledger))
+    wait_until(lambda: payments(ledger))
     queued = hermes("start_call", "one", "pid")
-    until(lambda: hermes("calls_waiting", "one"))
+    wait_until(lambda: hermes("calls_waiting", "one"))
 
     kill(first) if cause == "kill" else hermes("reconnect", "one")
     assert "outcome is unknown" in hermes("finish_call", sent)["error"]
@@ -83,7 +83,7 @@ def start_http_server(install):
             return probe.connect_ex(("127.0.0.1", 8000)) == 0
 
     server = subprocess.Popen([install.python, ACTORS / "server.py", "--http"])
-    until(listens)
+    wait_until(listens)
     return server
 
 

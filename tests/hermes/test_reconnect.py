@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from support.waiting import until
+from support.waiting import wait_until
 
 from .driving import ACTORS, Hermes, ends, kill, open_fifo, read_line
 from .installs import both_versions
@@ -58,7 +58,7 @@ def test_next_call_waits_for_a_server_that_is_slow_to_start(new, tmp_path):
     hermes.connect("one", "--gate", "mkdir started 2>/dev/null || sleep 5.5")
     first = hermes.ask("one")
     kill(first)
-    until(lambda: not hermes("has_session", "one"))
+    wait_until(lambda: not hermes("has_session", "one"))
     second = hermes.ask("one")
     assert second != first
     assert hermes.ask("one") == second, "the wait left no request to reconnect"
@@ -90,7 +90,7 @@ def test_server_that_cannot_start_for_a_while_keeps_its_tools(old, new, tmp_path
         hermes.connect("one", "--gate", gate)
         kill(hermes.ask("one"))
         if install is new:
-            until(lambda: len((tmp_path / "new/starts").read_text()) == 8)
+            wait_until(lambda: len((tmp_path / "new/starts").read_text()) == 8)
             assert hermes.ask("one")
         assert hermes("has_tools", "one")
 
@@ -102,9 +102,9 @@ def test_server_that_never_starts_again_is_parked_and_can_be_revived(new, tmp_pa
     hermes.connect("one", "--gate", "[ ! -e broken ]")
     (tmp_path / "broken").touch()
     kill(hermes.ask("one"))
-    until(lambda: not hermes("has_tools", "one"))
+    wait_until(lambda: not hermes("has_tools", "one"))
     (tmp_path / "broken").unlink()
-    until(lambda: hermes("has_tools", "one"))
+    wait_until(lambda: hermes("has_tools", "one"))
     assert hermes.ask("one")
 
 
@@ -156,7 +156,7 @@ def test_crashing_server_is_restarted_ever_more_slowly(new, tmp_path):
         for (earlier, later), wait in zip(itertools.pairwise(times), [1, 2, 4], strict=True):
             assert later - earlier >= wait
 
-    until(lambda: not hermes("has_session", "idle"))
+    wait_until(lambda: not hermes("has_session", "idle"))
     began = time.monotonic()
     hermes("shut_down", "idle")
     assert time.monotonic() - began < 5, "a shutdown does not wait out the delay"

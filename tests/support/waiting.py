@@ -11,6 +11,3 @@ def wait_until(condition, patience=PATIENCE):
     while not condition():
         assert time.monotonic() < deadline, "the state was never reached"
         time.sleep(0.002)
-
-
-until = wait_until

@@ -213,9 +213,9 @@ def test_a_watched_worker_that_ends_its_own_tree_leaves_nothing():
     worker = """if 1:
         import os, time, hermes_procid as hp
         hp.getppid_watch(), print(flush=True), input()
-        hp.Process(os.getppid()).terminate_tree(), time.sleep(600)
+        hp.Process(os.getsid(0)).terminate_tree(), time.sleep(600)
     """
-    script = 'for _ in $(seq 150); do sleep 600 & done; "$@"; :'
+    script = 'for _ in $(seq 150); do sleep 600 & done; ("$@"; :); :'
     argv = ["sh", "-c", script, "sh", PYTHON, "-c", worker]
     for _ in range(3):
         with subprocess.Popen(argv, stdin=-1, stdout=-1, start_new_session=True) as root:

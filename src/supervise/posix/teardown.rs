@@ -176,7 +176,8 @@ impl<'a> Teardown<'a> {
     fn has_slipped(&self) -> bool {
         if let Some(strays) = self.half.strays {
             let left = || strays.find(self.command).unwrap_or_default();
-            return children::signal(Among::Group(self.command), 0)
+            // xnu lists a group before it looks its members up, so one look can miss such a process.
+            return (0..3).any(|_| children::signal(Among::Group(self.command), 0))
                 || left().iter().any(|(_, status)| self.fence.contains(*status));
         }
         self.reap();

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
 use linux::{CLD_CONTINUED, EPERM, c_int, id_t, idtype_t, pid_t, siginfo_t};
 
-use crate::{Process, returned};
+use crate::{Process, Result, returned};
 
 #[allow(non_camel_case_types)]
 pub type sigset_t = u32;
@@ -62,11 +62,24 @@ pub unsafe fn kill(target: pid_t, signal: c_int) -> c_int {
     }
     let result = unsafe { linux::kill(target, signal) };
     if target < -1 && signal == 0 && result == 0 {
-        let is_live_member = |process: &Process| process.group == -target && !process.exiting;
-        let has_one = Process::all().map(|all| all.iter().any(is_live_member));
-        return returned(has_one.and_then(|has_one| has_one.then_some(0).ok_or(EPERM)), -1);
+        return returned(has_live_member(-target).and_then(|it| it.then_some(0).ok_or(EPERM)), -1);
     }
     result
+}
+
+/// `pgrp_iterate` lists a group under its lock, whereas a scan of `/proc` misses a process that is
+/// forked meanwhile. So the scan is repeated, within reason, while PIDs are being handed out.
+fn has_live_member(group: pid_t) -> Result<bool> {
+    let last_pid = || std::fs::read("/proc/sys/kernel/ns_last_pid").ok();
+    for _ in 0..20 {
+        let before = last_pid();
+        if Process::all()?.iter().any(|process| process.group == group && !process.exiting) {
+            return Ok(true);
+        } else if last_pid() == before {
+            break;
+        }
+    }
+    Ok(false)
 }
 
 /// For a continued child, `waitid_nocancel` gives `p_contproc` as the PID. `psignal_internal` leaves

@@ -90,10 +90,10 @@ impl Process {
     }
 
     /// `p_uniqueid`, which `forkproc` counts up. Within one clock tick the PIDs give the order, and
-    /// the pidfd's inode tells apart two processes that a test has given the same PID.
+    /// the pidfd's inode (from Linux 6.9 on) tells apart two that a test has given the same PID.
     pub fn unique(&self) -> Result<u64> {
         let inode = fs::File::from(pidfd(self.pid)?).metadata().map_err(errno_of)?.ino();
-        Ok((self.ticks << 32) | ((self.pid as u64) << 10) | (inode % 1024))
+        Ok((self.ticks << 38) | ((self.pid as u64) << 16) | (inode & 0xffff))
     }
 
     /// `p_idversion`, which `forkproc` and `exec_mach_imgact` each renew.

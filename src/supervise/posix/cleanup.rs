@@ -14,7 +14,8 @@ use crate::model::supervisor::CLEANUP_LIMIT;
 use crate::process::wait::Deadline;
 use crate::supervise::warn;
 use crate::sys::posix::children::{self, Among, Ending};
-use crate::sys::posix::{await_any, descriptors, exec, signals};
+use crate::sys::posix::exec::Program;
+use crate::sys::posix::{await_any, descriptors, signals};
 
 /// Runs it, unless the dead keeper has `started` it already, and ends what it leaves.
 pub fn run(half: &Half<'_>, started: Option<Pid>) {
@@ -41,15 +42,15 @@ pub fn run(half: &Half<'_>, started: Option<Pid>) {
 
 /// Our own stdin is `/dev/null` by now.
 fn start(half: &Half<'_>) -> io::Result<Pid> {
-    let in_child = |()| {
+    let prepare = || {
         half.line.send(Message::Cleaning(Pid::current()));
         // A SIGPIPE is pending if that message had no reader.
         signals::ignore(signals::SIGPIPE);
         descriptors::write_to_stderr_only()?;
         signals::reset_all();
-        exec::exec(&half.plan.cleanup)
+        Ok(())
     };
-    launch::spawn((), in_child, drop)?
+    launch::spawn(&Program::new(&half.plan.cleanup, None)?, prepare)?
 }
 
 /// `None` if its time is up.

@@ -187,6 +187,8 @@ def _words(name: str, argv: Iterable[_Path]) -> list[str]:
     return words
 
 
+_FOLDER = os.path.join(os.path.dirname(_native.__file__), "bin", "")
+
+
 def _executable() -> str:
-    name = "hermes-procid.exe" if os.name == "nt" else "hermes-procid"
-    return os.path.join(os.path.dirname(_native.__file__), "bin", name)
+    return _FOLDER + ("hermes-procid.exe" if os.name == "nt" else "hermes-procid")

@@ -1,6 +1,6 @@
 //! Says how the start went: to `Popen` through a pipe, or else on stderr.
 //!
-//! The pipe gets the lines `command MARKER` and `keeper MARKER`, and last `errno NUMBER`, where 0
+//! The pipe gets the lines `keeper MARKER` and `command MARKER`, and last `errno NUMBER`, where 0
 //! means that the command has started. python/hermes_procid/_running.py reads them.
 
 use std::fs::File;
@@ -26,10 +26,20 @@ impl StartReport {
 
     /// Both must be alive. `keeper` is the process that outlasts the command, whatever happens.
     pub fn processes(&self, command: Pid, keeper: Pid) {
-        let line = |(name, pid)| Some(format!("{name} {}\n", child_marker(pid).ok()?));
-        self.write(|| {
-            [("command", command), ("keeper", keeper)].into_iter().filter_map(line).collect()
-        });
+        self.keeper(keeper);
+        self.command(command);
+    }
+
+    pub fn keeper(&self, pid: Pid) {
+        self.name("keeper", pid);
+    }
+
+    pub fn command(&self, pid: Pid) {
+        self.name("command", pid);
+    }
+
+    fn name(&self, role: &str, pid: Pid) {
+        self.write(|| child_marker(pid).map(|it| format!("{role} {it}\n")).unwrap_or_default());
     }
 
     pub fn started(&self) {

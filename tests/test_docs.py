@@ -37,9 +37,11 @@ def test_block_runs(code, tmp_path):
     options = {"cwd": tmp_path, "env": os.environ | {"PATH": path}, "text": True}
     runner = ["-m", "pytest", "-p", "no:cacheprovider"] if "def test_" in code else []
     argv = [sys.executable, *runner, "example.py"]
-    run = subprocess.run(argv, input="", capture_output=True, **options)
-    assert run.returncode == 0, run.stderr
-    assert "Traceback" not in run.stderr
+    # Not a pipe: on Windows, a launcher that is killed as it starts leaves a child that holds it.
+    with open(log := tmp_path / "stderr", "wb") as stderr:
+        run = subprocess.run(argv, input="", stdout=subprocess.DEVNULL, stderr=stderr, **options)
+    errors = log.read_text(errors="replace")
+    assert run.returncode == 0 and "Traceback" not in errors, errors
 
 
 def test_cited_tests_exist():

@@ -218,6 +218,18 @@ def test_nor_does_a_scripts_launcher_in_front_of_that(spawn, follow, launcher):
     assert server.wait(PATIENCE) in (0, None)
 
 
+@pytest.mark.parametrize("grace", [0, PATIENCE])
+def test_a_launcher_that_is_ended_as_it_starts_leaves_no_interpreter(follow, launcher, grace):
+    argv, began = [launcher, "-ISc", "import sys; sys.stdin.read()"], time.monotonic()
+    subprocess.run(argv, input=b"", check=True)
+    lifetime, tag = time.monotonic() - began, os.urandom(8).hex()
+    for step in range(40):
+        with subprocess.Popen(argv, stdin=-1, stderr=-3, env=hp.tagged_env(tag)) as child:
+            time.sleep(lifetime * step / 100)
+            assert hp.Process(child.pid).terminate_tree(grace).survivors == []
+            assert [follow(process.pid) for process in hp.find_tagged(tag)] == []
+
+
 def test_a_parent_that_runs_the_same_arguments_is_no_launcher(actor, follow):
     actor.hand_over()
     parent = follow(actor.hand_over())

@@ -6,7 +6,10 @@
 //! | roster.rs | Finding the members, and what part each plays |
 //! | rounds.rs | Signalling them |
 //! | stops.rs | Stopping those that fork fast, and making sure that they go on again |
+//! | orphans.rs | Windows: finding the children of those that we have terminated |
 
+#[cfg(windows)]
+mod orphans;
 mod roster;
 mod rounds;
 mod stops;
@@ -102,6 +105,8 @@ impl Roster<'_> {
         if !self.outwait(grace, |_| true, interrupt)? {
             self.persist(Round::Kill)?;
             self.await_killed(|member| member.stage == Stage::Killed, interrupt)?;
+            #[cfg(windows)]
+            self.walk(None)?;
             self.await_supervisors(interrupt)?;
         }
         self.report()

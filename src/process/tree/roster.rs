@@ -105,6 +105,12 @@ impl<'a> Roster<'a> {
         self.admit_root()?;
         let mut family = Family::default();
         let mut at = self.walk_from(0, &mut family, stops.as_deref_mut())?;
+        #[cfg(windows)]
+        for (orphan, status) in self.orphans(&mut family)? {
+            let supervisor = self.as_supervisor(&orphan, status)?;
+            self.admit((orphan, status), supervisor, None, false);
+            at = self.walk_from(at, &mut family, stops.as_deref_mut())?;
+        }
         for (stray, status) in self.target.strays.as_ref().map_or(Ok(Vec::new()), |find| find())? {
             let parent = status.and_then(|status| self.latest.get(&status.parent?));
             if !parent.is_some_and(|parent| self.members[*parent].children.contains(&stray.pid())) {

@@ -49,6 +49,8 @@ fn end_request(member: &Member) -> Option<i32> {
 impl Member {
     /// Whether it was delivered.
     fn signal(&mut self, signal: i32) -> io::Result<bool> {
+        #[cfg(windows)]
+        self.keep_pid(signal)?;
         let delivered = unless_refused(self.process.signal(signal))?;
         self.refused = delivered.is_none();
         Ok(delivered == Some(true))
@@ -134,7 +136,10 @@ impl Roster<'_> {
                     end_request(member).map(|signal| member.signal(signal)).transpose()?;
                 }
                 // The last children of a fast forker were born between the walk and its TERM.
-                (Stage::Late, Role::Plain) if adopts_strays && parent == Some(Pid::current()) => {
+                // On Windows no member hears TERM, so none can have started a helper to clean up.
+                (Stage::Late, Role::Plain)
+                    if cfg!(windows) || (adopts_strays && parent == Some(Pid::current())) =>
+                {
                     member.signal(sys::TERM)?;
                     member.stage = Stage::Told;
                 }

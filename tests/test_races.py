@@ -10,7 +10,7 @@ import pytest
 
 from hermes_procid import Process, check, process_marker, supervised
 from support import libc, seccomp
-from support.family import Family, wait_until
+from support.family import Family, state, wait_until
 from support.forks import Decoy
 from support.kernels import refuse_pidfd
 from support.namespaces import bind, fake_file, mount, scratch
@@ -92,3 +92,21 @@ def test_a_group_that_has_emptied_is_not_signalled_even_without_proc():
     seccomp.forbid("kill", second_argument=signal.SIGTERM)
     script = "mkfifo left; setsid sh -c 'echo >left; exec sleep 600' & read line <left; exit 7"
     assert subprocess.run(supervised(["sh", "-c", script]), cwd=scratch()).returncode == 7
+
+
+def test_a_process_that_begins_to_fork_after_it_was_listed_leaves_nothing():
+    """The call is held at the last member's list, while an earlier member starts a child."""
+    script = "exec 3<&0; (read _; sleep 600 & echo $!; wait) <&3 & sleep 600; :"
+    with subprocess.Popen(["sh", "-c", script], stdin=-1, stdout=-1) as root:
+        wait_until(lambda: len(psutil.Process(root.pid).children()) == 2)
+        late, last = sorted(psutil.Process(root.pid).children(), key=lambda each: each.pid)
+        wait_until(lambda: state(late) == "sleeping")
+        os.mkfifo(fifo := os.path.join(scratch(), "fifo"))
+        bind(fifo, children_file(last.pid))
+        with ThreadPoolExecutor() as pool:
+            ending = pool.submit(Process(root.pid).terminate_tree)
+            with open(fifo, "w"):
+                libc.call("umount2", os.fsencode(children_file(last.pid)), MNT_DETACH)
+                os.write(root.stdin.fileno(), b"\n")
+                child = int(root.stdout.readline())
+            assert child in ending.result().terminated

@@ -143,10 +143,28 @@ impl<'a> Roster<'a> {
     }
 
     /// Lists a member again just before it is signalled, until it has no new children or has turned
-    /// out to fork fast.
-    pub(super) fn catch_up_with(&mut self, at: usize, stops: Option<&mut Stops>) -> io::Result<()> {
+    /// out to fork fast. `family` serves for members that the walk found asleep and childless.
+    pub(super) fn catch_up_with(
+        &mut self,
+        at: usize,
+        family: &mut Family,
+        stops: Option<&mut Stops>,
+    ) -> io::Result<()> {
+        let member = &self.members[at];
+        if member.children.is_empty() && !member.status.is_some_and(|status| status.busy) {
+            // A process that is still starting may have begun to fork since. An older one seldom has.
+            let start = member.process.marker.identity.start;
+            if !kinship::is_young(start, sys::start_clock()) || self.add_children(at, family)? == 0
+            {
+                return Ok(());
+            }
+        }
         for _ in 0..FAST_FORKER {
-            if !self.add_children(at, &mut Family::default())? {
+            // Children that are new since the last listing are young, even if they have ended by now.
+            let new = self.add_children(at, &mut Family::default())?;
+            let young = &mut self.members[at].young_children;
+            *young = new.max(*young);
+            if new == 0 || *young >= FAST_FORKER {
                 break;
             }
         }
@@ -179,8 +197,8 @@ impl<'a> Roster<'a> {
         Ok(())
     }
 
-    /// Admits those of a member's children that this walk has not met. Returns whether there were any.
-    fn add_children(&mut self, at: usize, family: &mut Family) -> io::Result<bool> {
+    /// Admits those of a member's children that this walk has not met. Returns how many were listed.
+    fn add_children(&mut self, at: usize, family: &mut Family) -> io::Result<usize> {
         let (member, whole) = (&self.members[at], self.target.fence == Fence::Everything);
         let (mut listed, now) = (Vec::new(), sys::start_clock());
         let wanted = |pid: &Pid| {
@@ -207,7 +225,7 @@ impl<'a> Roster<'a> {
         member.young_children += starts.filter(|start| kinship::is_young(*start, now)).count();
         member.children.extend(&listed);
         self.admit_children(at, children)?;
-        Ok(!listed.is_empty())
+        Ok(listed.len())
     }
 
     fn as_supervisor(

@@ -7,7 +7,7 @@ use super::stops::Stops;
 use crate::model::kinship::{self, FAST_FORKER, Stage};
 use crate::model::pid::Pid;
 use crate::model::supervisor::Mode;
-use crate::sys::{self, unless_refused};
+use crate::sys::{self, Family, unless_refused};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Round {
@@ -69,13 +69,13 @@ impl Roster<'_> {
             self.walk(stops.as_mut())?;
             // A stopped member whose group is orphaned by its parent's end would bring HUP on the
             // whole group. So such members are signalled and continued before their parents.
-            let group = sys::own_group();
+            let (group, mut family) = (sys::own_group(), Family::default());
             for at in (0..self.members.len()).rev() {
                 let member = &self.members[at];
                 if member.status.is_some_and(|status| kinship::may_be_hung_up(status, group))
                     && (member.is_stopped() || is_held(&stops, member))
                 {
-                    self.send_to(at, round, &mut stops)?;
+                    self.send_to(at, round, &mut family, &mut stops)?;
                     stops.iter_mut().for_each(|stops| stops.release(&self.members[at].process));
                 }
             }
@@ -83,14 +83,20 @@ impl Roster<'_> {
             // forkers go on only when all have been signalled, as `stops` is dropped.
             let mut at = 0;
             while at < self.members.len() {
-                self.send_to(at, round, &mut stops)?;
+                self.send_to(at, round, &mut family, &mut stops)?;
                 at += 1;
             }
             Ok(())
         })
     }
 
-    fn send_to(&mut self, at: usize, round: Round, stops: &mut Option<Stops>) -> io::Result<()> {
+    fn send_to(
+        &mut self,
+        at: usize,
+        round: Round,
+        family: &mut Family,
+        stops: &mut Option<Stops>,
+    ) -> io::Result<()> {
         let member = &self.members[at];
         let Some((stage, signal)) = round.due(member) else { return Ok(()) };
         let told = self.already_told.is_some_and(|fence| fence.contains(member.status));
@@ -100,10 +106,8 @@ impl Roster<'_> {
             self.members[at].stage = stage;
             return Ok(());
         };
-        let may_have_forked =
-            member.status.is_some_and(|it| it.busy) || !member.children.is_empty();
-        if may_have_forked && member.role == Role::Plain && !is_held(stops, member) {
-            self.catch_up_with(at, stops.as_mut())?;
+        if member.role == Role::Plain && !is_held(stops, member) {
+            self.catch_up_with(at, family, stops.as_mut())?;
         }
         self.met_a_forker |= self.members[at].young_children >= FAST_FORKER;
         let member = &mut self.members[at];

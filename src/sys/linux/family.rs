@@ -1,15 +1,19 @@
 //! Listing a process's children.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use super::proc::{self, io_error, optional};
+use super::proc::{self, optional};
 use super::table::hidden;
 use crate::model::origin::Origin;
 use crate::model::pid::Pid;
 use crate::sys::PerProcess;
+
+/// How often a list that keeps changing is read.
+const ATTEMPTS: usize = 4;
 
 #[derive(Default)]
 pub struct Family {
@@ -48,14 +52,25 @@ fn listed(pid: Pid) -> io::Result<Option<(BTreeSet<Pid>, bool)>> {
     Ok(Some((children, alone)))
 }
 
+/// A fast forker can replace all its children before their turn comes. So the newest processes are
+/// read first, unlike in procfs's `all_processes`, and if one has vanished, `/proc` is listed again.
 fn scan() -> io::Result<BTreeMap<i32, Vec<Pid>>> {
-    proc::verify()?;
-    let mut children = BTreeMap::<_, Vec<_>>::new();
-    for process in procfs::process::all_processes().map_err(io_error)? {
-        if let Some(stat) = optional(process.and_then(|process| process.stat()).map_err(io_error))?
-        {
-            children.entry(stat.ppid).or_default().extend(Pid::new(stat.pid));
+    let mut parents = BTreeMap::new();
+    for _ in 0..ATTEMPTS {
+        let mut missed = false;
+        for pid in super::all_pids()?.into_iter().rev() {
+            if let Entry::Vacant(unread) = parents.entry(pid) {
+                missed |=
+                    unread.insert(optional(proc::stat(pid, pid))?.map(|it| it.parent)).is_none();
+            }
         }
+        if !missed {
+            break;
+        }
+    }
+    let mut children = BTreeMap::<_, Vec<_>>::new();
+    for (pid, parent) in parents {
+        parent.into_iter().for_each(|parent| children.entry(parent).or_default().push(pid));
     }
     Ok(children)
 }
@@ -66,7 +81,7 @@ impl Family {
         // whole if all that it names are still there afterwards. With several threads even an
         // empty list is read again, since a child moves when the thread that spawned it ends.
         let mut earlier: Option<BTreeSet<Pid>> = None;
-        for _ in 0..if has_children_files() { 4 } else { 0 } {
+        for _ in 0..if has_children_files() { ATTEMPTS } else { 0 } {
             let later = listed(pid)?;
             if let Some((later, alone)) = &later
                 && earlier.map_or(*alone && later.is_empty(), |earlier| earlier.is_subset(later))

@@ -65,6 +65,23 @@ def test_callbacks_are_called_under_gevent(sleeper, watch, imported_first):
     assert run(code, sleeper.pid) == (0, "[True]\n", "")
 
 
+@needs("gevent")
+@pytest.mark.posix
+@pytest.mark.parametrize("module", ["subprocess", "hermes_procid"])
+def test_run_works_under_gevent(module):
+    code = f"""
+        from gevent import monkey; monkey.patch_all()
+        from subprocess import TimeoutExpired
+        from {module} import run
+        print(run("echo $0", shell=True, capture_output=True, text=True, timeout=60).stdout, end="")
+        try:
+            run(["sleep", "600"], timeout=0.05)
+        except TimeoutExpired:
+            print("late")
+    """
+    assert run(code) == (0, "/bin/sh\nlate\n", "")
+
+
 @needs("trio")
 def test_wait_gone_async_runs_under_trio_and_can_be_cancelled(sleeper):
     import trio

@@ -81,14 +81,10 @@ class Popen(subprocess.Popen):  # type: ignore[type-arg]
         preexec_fn: Any,
         close_fds: bool,
         pass_fds: Iterable[int],
-        cwd: Any,
-        env: Any,
-        startupinfo: Any,
-        creationflags: int,
-        shell: bool,
-        *rest: Any,
+        *others: Any,
     ) -> None:
         args = [args] if isinstance(args, str | bytes | os.PathLike) else list(args)
+        shell, rest = others[_SHELL_AT], (*others[:_SHELL_AT], False, *others[_SHELL_AT + 1 :])
         if shell:
             if args and isinstance(self.args, os.PathLike):
                 raise TypeError("path-like args is not allowed when shell is true")
@@ -100,8 +96,8 @@ class Popen(subprocess.Popen):  # type: ignore[type-arg]
             try:
                 options = ["--report", str(writer), "--executable", program]
                 argv = [*self._wrapper, *options, "--", args[0], *args[1:]]
-                spawn = (preexec_fn, close_fds, (*pass_fds, writer), cwd, env, startupinfo)
-                super()._execute_child(argv, None, *spawn, creationflags, False, *rest)  # type: ignore[misc]
+                spawn = (preexec_fn, close_fds, (*pass_fds, writer), *rest)
+                super()._execute_child(argv, None, *spawn)  # type: ignore[misc]
             except OSError as error:
                 if error.errno == errno.E2BIG:
                     error.filename = program
@@ -159,9 +155,9 @@ class Popen(subprocess.Popen):  # type: ignore[type-arg]
         status = super().poll()
         return status if status is None or self._has_cleared_up(0) else None
 
-    def wait(self, timeout: float | None = None) -> int:
+    def wait(self, timeout: float | None = None, **for_gevent: Any) -> int:
         began = time.monotonic()
-        status = super().wait(timeout)
+        status = super().wait(timeout, **for_gevent)
         if not self._has_cleared_up(timeout and timeout - (time.monotonic() - began)):
             raise subprocess.TimeoutExpired(self.args, timeout or 0)
         return status
@@ -186,6 +182,10 @@ class Popen(subprocess.Popen):  # type: ignore[type-arg]
             terminate,
         )
 
+
+# The place of `shell` among the other arguments of `_execute_child`. After gevent's monkey-patching
+# we inherit from its `Popen`, which has one more before it.
+_SHELL_AT = 5 if subprocess.Popen.__module__.startswith("gevent") else 4
 
 # As `subprocess` chooses it.
 _SHELL = "/system/bin/sh" if hasattr(sys, "getandroidapilevel") else "/bin/sh"
@@ -229,7 +229,6 @@ def run(
                 # Threads read the pipes there, and hand over what they have only at the end.
                 error.stdout, error.stderr = child.communicate()
             raise
-    completed = subprocess.CompletedProcess(child.args, child.returncode, stdout, stderr)
-    if check:
-        completed.check_returncode()
-    return completed
+    if check and (status := child.returncode):
+        raise subprocess.CalledProcessError(status, child.args, output=stdout, stderr=stderr)
+    return subprocess.CompletedProcess(child.args, child.returncode, stdout, stderr)

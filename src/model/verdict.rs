@@ -110,6 +110,7 @@ impl fmt::Display for Verdict {
         let (state, name, why) = self.reason.row();
         let who = self.pid.map_or("The process".into(), |pid| format!("Process {pid}"));
         let cause = self.cause.as_ref().map_or(String::new(), |cause| format!(": {cause}"));
+        let cause = cause.trim_end_matches('.');
         write!(f, "{who} is {} ({name}): {why}{cause}.", state.name())
     }
 }

@@ -141,6 +141,7 @@ def test_a_bad_option_is_named_before_anything_starts(call, options, name):
     [
         ([], {}, ValueError),
         ("ls -l", {}, TypeError),
+        (["ls"], {"timeout": 1}, TypeError),
         (["a\0"], {}, ValueError),
         (["ls"], {"cleanup": "rm x"}, TypeError),
     ],

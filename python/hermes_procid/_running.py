@@ -23,7 +23,7 @@ from . import (
 )
 
 
-def _options(
+def _wrapper_argv(
     *,
     owner: str | bytes | Process | bool | None = None,
     parent_pid: _Pid | None = None,
@@ -50,12 +50,14 @@ def _options(
     return words
 
 
-_OPTION_NAMES = tuple(_options.__kwdefaults__ or ())
+_OPTION_NAMES = tuple(_wrapper_argv.__kwdefaults__ or ())
 
 
 def contained(argv: Iterable[_Path], **options: Any) -> list[str]:
     """Return an argv that runs `argv` as if directly, and leaves nothing of it behind."""
-    return [*_options(**options), "--", *_words("argv", argv)]
+    if unknown := [name for name in options if name not in _OPTION_NAMES]:
+        raise TypeError(f"contained() has no option {unknown[0]!r}: it takes {_OPTION_NAMES}")
+    return [*_wrapper_argv(**options), "--", *_words("argv", argv)]
 
 
 class Popen(subprocess.Popen):  # type: ignore[type-arg]
@@ -68,7 +70,7 @@ class Popen(subprocess.Popen):  # type: ignore[type-arg]
 
     def __init__(self, *popenargs: Any, **keywords: Any) -> None:
         ours = {name: keywords.pop(name) for name in _OPTION_NAMES if name in keywords}
-        self._wrapper = _options(**ours)
+        self._wrapper = _wrapper_argv(**ours)
         self._keeper: Process | None = None
         super().__init__(*popenargs, **keywords)
 

@@ -22,6 +22,7 @@ Windows has `thread` and `listen` only. No member outlives LIFETIME.
 """
 
 import os
+import select
 import signal
 import sys
 import time
@@ -47,6 +48,13 @@ def fork(body, *args):
         finally:
             os._exit(70)
     return pid
+
+
+def listen():
+    # In short waits, for the reason that `rest` gives.
+    while os.name == "posix" and not select.select([0], [], [], 0.05)[0]:
+        pass
+    os._exit(int(sys.stdin.readline() or 0))
 
 
 def rest():
@@ -159,7 +167,7 @@ def live(path):
     if "hop" in traits:
         hop(traits)
     if "listen" in traits:
-        os._exit(int(sys.stdin.readline() or 0))
+        listen()
     rest()
 
 

@@ -11,8 +11,9 @@ UNUSED=(.venv/bin/{maturin,ruff} 'site-packages/*mypy*' site-packages/{debugpy,j
 # The whole suite is too slow under emulation. These files are the ones that depend on telling
 # processes apart, which this kernel must do without pidfs. The tests that restrict a kernel further
 # are left out, and arguments replace the whole choice.
-(($#)) || set -- -k "not no_pidfd and not no_children_files" \
-    tests/test_{containers,identity,machine_id,process,races,reuse,strangers,supervisor,tree,watch}.py
+(($#)) || set -- -k "not no_pidfd and not no_children_files and not 30_seconds" \
+    tests/test_{containers,identity,machine_id,process,races,reuse,strangers}.py \
+    tests/test_{run,supervisor,tags,tree,watch}.py
 
 # QEMU is unpacked, not installed: apt would remove a newer qemu-utils to make room for it.
 unpack_guest() {

@@ -195,9 +195,11 @@ _SHELL = "/system/bin/sh" if hasattr(sys, "getandroidapilevel") else "/bin/sh"
 
 def _pipe_above_stdio() -> tuple[int, int]:
     """A pipe whose writing end is not 0, 1 or 2, which the child's own streams would replace."""
+    reader, writer = os.pipe()
+    if writer > 2:
+        return reader, writer
     import fcntl
 
-    reader, writer = os.pipe()
     try:
         return reader, fcntl.fcntl(writer, fcntl.F_DUPFD_CLOEXEC, 3)
     except OSError:

@@ -14,6 +14,10 @@ use crate::sys;
 
 pub struct StartReport(Option<File>);
 
+fn line(role: &str, pid: Pid) -> String {
+    child_marker(pid).map(|marker| format!("{role} {marker}\n")).unwrap_or_default()
+}
+
 impl StartReport {
     pub fn open(plan: &Plan) -> io::Result<Self> {
         plan.report.map(sys::take_descriptor).transpose().map(Self)
@@ -24,22 +28,15 @@ impl StartReport {
         let _ = self.0.as_ref().map(|mut pipe| pipe.write_all(text().as_bytes()));
     }
 
-    /// Both must be alive. `keeper` is the process that outlasts the command, whatever happens.
-    pub fn processes(&self, command: Pid, keeper: Pid) {
-        self.keeper(keeper);
-        self.command(command);
+    /// Identifies the process that outlasts the command, whatever happens. The first marker is slow
+    /// to take, so this can be done while the command is still being started.
+    pub fn keeper_line(&self, keeper: Pid) -> String {
+        self.0.as_ref().map_or(String::new(), |_| line("keeper", keeper))
     }
 
-    pub fn keeper(&self, pid: Pid) {
-        self.name("keeper", pid);
-    }
-
-    pub fn command(&self, pid: Pid) {
-        self.name("command", pid);
-    }
-
-    fn name(&self, role: &str, pid: Pid) {
-        self.write(|| child_marker(pid).map(|it| format!("{role} {it}\n")).unwrap_or_default());
+    /// The command must not have been reaped.
+    pub fn processes(&self, keeper_line: &str, command: Pid) {
+        self.write(|| keeper_line.to_owned() + &line("command", command));
     }
 
     pub fn started(&self) {
@@ -48,7 +45,7 @@ impl StartReport {
 
     /// For an owner that is already gone: this process stands in for the command.
     pub fn nothing_to_start(&self) {
-        self.processes(Pid::current(), Pid::current());
+        self.processes(&self.keeper_line(Pid::current()), Pid::current());
         self.started();
     }
 

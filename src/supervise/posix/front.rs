@@ -39,8 +39,7 @@ pub fn run(
     mut gate: Option<Gate>,
     report: &StartReport,
 ) -> Ending {
-    // The first marker is slow to take, so it is taken while the keeper is still starting.
-    report.keeper(keeper);
+    let keeper_line = report.keeper_line(keeper);
     descriptors::release_inherited();
     let (mode, mut progress, mut asked_by) = (half.plan.mode, Progress::default(), None);
     let mut group_checks = Vec::new();
@@ -73,7 +72,7 @@ pub fn run(
                     if let Some(_opened_when_dropped) = gate.take() {
                         // If this fails, a signal to the group arrives twice, and no more.
                         let _ = half.job.move_front();
-                        report.command(command);
+                        report.processes(&keeper_line, command);
                     }
                     if mode == Mode::Run && half.job.may_be_deserted() {
                         group_checks.extend(

@@ -35,7 +35,8 @@ pub fn start(plan: &Plan, report: &StartReport) -> io::Result<Child> {
     }
     // It starts suspended, so that it is still there to be identified.
     let child = spawn(program, group | sys::CREATE_SUSPENDED, prepare).map_err(with_code)?;
-    report.processes(Pid::new(child.id()).ok_or(ErrorKind::InvalidData)?, Pid::current());
+    let command = Pid::new(child.id()).ok_or(ErrorKind::InvalidData)?;
+    report.processes(&report.keeper_line(Pid::current()), command);
     sys::resume_process(&child)?;
     report.started();
     Ok(child)

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import signal
 import sys
 
 import psutil
@@ -26,6 +27,11 @@ MARKS = {
 def pytest_configure(config):
     for name, (_, meaning) in MARKS.items():
         config.addinivalue_line("markers", f"{name}: {meaning}")
+    # Under `nohup` or `&` the suite inherits ignored signals, and would pass that on to its actors.
+    for name in ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTSTP", "SIGTTIN", "SIGTTOU"):
+        if (number := getattr(signal, name, None)) and signal.getsignal(number) == signal.SIG_IGN:
+            is_interrupt = number == signal.SIGINT
+            signal.signal(number, signal.default_int_handler if is_interrupt else signal.SIG_DFL)
 
 
 def pytest_collection_modifyitems(items):

@@ -5,6 +5,7 @@ import os
 import subprocess
 from pathlib import Path
 
+import psutil
 import pytest
 
 from hermes_procid import find_tagged, process_marker, tagged_env
@@ -25,6 +26,15 @@ def tag():
 
 def found(tag, **options):
     return [process.pid for process in find_tagged(tag, **options)]
+
+
+def await_name(child):
+    """On Linux 6.1 a spawn can return while the child is still a copy of this process.
+
+    The name changes early in the exec, before the environment is there, so this must not sleep.
+    """
+    while psutil.Process(child.pid).name() != "cat":
+        pass
 
 
 def test_tagged_env_is_a_copy_with_one_more_variable(tag):
@@ -111,9 +121,10 @@ def test_a_damaged_owner_is_no_proof(spawn, tag, owner):
 
 
 @pytest.mark.isolated
-def test_a_process_is_found_the_moment_that_its_spawn_returns(tag):
+def test_a_process_is_found_while_its_exec_is_under_way(tag):
     for _ in range(200):
         with subprocess.Popen(["cat"], stdin=-1, env=tagged_env(tag)) as child:
+            await_name(child)
             assert found(tag) == [child.pid]
 
 
@@ -125,6 +136,7 @@ def test_the_tag_is_found_anywhere_in_a_huge_environment_but_not_inside_another_
     envs = [{"A": "x" * size, name: owner} for size in range(16_330, 16_390, 3)]
     for env in [*envs, ballast | {name: owner}, {name: owner} | ballast]:
         with subprocess.Popen(["/bin/cat"], stdin=-1, env=env) as child:
+            await_name(child)
             assert found(tag) == [child.pid]
     with subprocess.Popen(["/bin/cat"], stdin=-1, env={"A": f"{name}={owner}", f"X{name}": owner}):
         assert found(tag) == []

@@ -27,11 +27,10 @@ process, mishap, delay = hermes_procid.Process(sys.argv[1]), sys.argv[2], float(
 
 def end():
     with contextlib.suppress(OSError, KeyboardInterrupt):
-        if mishap == "is interrupted":
-            signal.setitimer(signal.ITIMER_REAL, delay)
+        signal.setitimer(signal.ITIMER_REAL, delay if mishap == "is interrupted" else 0)
         # With no grace, the rounds of TERM and of KILL follow each other at once.
         process.terminate_tree(0)
-        signal.signal(signal.SIGALRM, signal.SIG_IGN)
+        signal.setitimer(signal.ITIMER_REAL, 0)
 
 if mishap == "is interrupted":
     signal.signal(signal.SIGALRM, signal.default_int_handler)

@@ -52,9 +52,8 @@ def test_dropping_it_closes_nothing_of_anothers(daemon, successors, drop):
 
 @pytest.mark.linux
 def test_the_programs_own_pidfd_of_the_same_process_is_not_closed(daemon):
-    daemon(
-        "held = hp.Process(target); os.closerange(3, 1024); own = os.pidfd_open(target); del held"
-    )
+    daemon("from support.libc import pidfd_open")
+    daemon("held = hp.Process(target); os.closerange(3, 1024); own = pidfd_open(target); del held")
     daemon("os.close(own)")
 
 

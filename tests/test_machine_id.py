@@ -9,7 +9,6 @@ import pytest
 import hermes_procid as hp
 from support import libc, namespaces
 from support.forks import in_fork
-from support.isolation import unavailable
 
 pytestmark = [pytest.mark.linux, pytest.mark.isolated]
 
@@ -67,7 +66,7 @@ def root(tmp_path):
             image = tmp_path / f"{name}.img"
             subprocess.run(["/sbin/mkfs.ext4", "-q", image, "1M"], capture_output=True, check=True)
             if subprocess.run(["mount", "-o", "loop", image, folder]).returncode:
-                unavailable("a disk image cannot be mounted")
+                pytest.skip("a disk image can be mounted only by the real root, with a loop device")
         else:
             mount_at(kind, folder)
         (folder / "proc").mkdir()

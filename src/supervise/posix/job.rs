@@ -60,7 +60,12 @@ impl Job {
             return Ok(());
         }
         if !self.has_own_group() {
-            return groups::join(self.front, self.front);
+            // The keeper leaves the group only after the exec. If the group is to stay orphaned
+            // meanwhile, as `move_keeper` explains, the keeper's parent must be in another session.
+            return match self.group.is_some() && self.group == self.session {
+                true => groups::new_session(),
+                false => groups::join(self.front, self.front),
+            };
         }
         // The only group that a process can create has its own PID, and ours is taken. So a child
         // creates one, which lasts for as long as we are in it.

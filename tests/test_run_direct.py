@@ -394,7 +394,8 @@ def test_where_no_shell_would_continue_it_ctrl_z_stops_nothing(caller):
             terminal.type(CTRL_C)
             return terminal.popen.wait()
 
-    assert same(scenario) == -signal.SIGINT
+    # Repeated, since the wrapper's processes may still be changing groups when Ctrl+Z comes.
+    assert {same(scenario) for _ in range(20)} == {-signal.SIGINT}
 
 
 @pytest.mark.linux

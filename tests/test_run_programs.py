@@ -53,13 +53,16 @@ def test_a_jupyter_kernel_is_interrupted_and_lives(tmp_path, monkeypatch):
     try:
         client.start_channels()
         client.wait_for_ready(100)
-        client.execute(
-            "import time; kept = 7; print(flush=True); time.sleep(600)", stop_on_error=False
-        )
+        # Short naps: a signal that arrives just before a long one would not end it.
+        cell = "import time; kept = 7; print(flush=True)\nwhile True: time.sleep(0.05)"
+        request = client.execute(cell, stop_on_error=False)
         while client.get_iopub_msg(timeout=100)["msg_type"] != "stream":
             pass
         manager.interrupt_kernel()
-        assert client.get_shell_msg(timeout=100)["content"]["ename"] == "KeyboardInterrupt"
+        # A kernel that was slow to start first answers the repeated requests of `wait_for_ready`.
+        while (reply := client.get_shell_msg(timeout=100))["parent_header"]["msg_id"] != request:
+            pass
+        assert reply["content"]["ename"] == "KeyboardInterrupt"
         assert (
             client.execute("assert kept == 7", reply=True, timeout=100)["content"]["status"] == "ok"
         )

@@ -135,6 +135,11 @@ def test_what_was_forked_during_the_grace_is_killed_too():
         assert ending.result() == (family.pids("a"), family.pids("a/b", "a/b/heir"), [])
 
 
+def has_reaped_a_child(pid):
+    """Field 11 of `stat` counts the page faults of the children that it has waited for."""
+    return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[8] != b"0"
+
+
 @pytest.mark.isolated
 @every_kernel
 @pytest.mark.parametrize("traits", ["breed", "breed,ignore", "breed,thread"])
@@ -142,6 +147,9 @@ def test_a_tree_that_keeps_forking_leaves_nothing(traits):
     for _ in range(3):
         before = set(psutil.pids())
         with Family("a", *(f"a/{number}={traits}" for number in range(4))) as family:
+            # Only a member that is already forking fast may be stopped, and so cannot leak.
+            for breeder in psutil.Process(family["a"]).children():
+                wait_until(lambda pid=breeder.pid: has_reaped_a_child(pid))
             terminated, killed, survivors = end(family["a"], 0.02)
             left = [each for each in psutil.process_iter() if each.pid not in before]
             assert [each for each in left if state(each)] == survivors == []

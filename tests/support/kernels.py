@@ -7,6 +7,7 @@ import contextlib
 import ctypes
 import errno
 import os
+import socket
 import struct
 import sys
 
@@ -48,21 +49,26 @@ def hide_children_files():
     steps = [(_LOAD, 0, 0, 0), *tests, (_RETURN, 0, 0, _ALLOW)]
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
     header = struct.pack("HP", len(steps), ctypes.addressof(code))
-    listener = libc.call("syscall", _SECCOMP[machine], _SET_FILTER, _NEW_LISTENER, header)
-    if (child := fork()) == 0:
-        try:
-            os.setsid()
-            if fork() == 0:
-                _judge_paths(listener, calls)
-        finally:
-            os._exit(0)
-    os.waitpid(child, 0)
+    # The judge is forked before the filter exists. Under it, the judge would wait for its own
+    # answer whenever its interpreter looked up a path, as a free-threaded one's allocator does.
+    ours, judges = socket.socketpair()
+    with ours, judges:
+        if (child := fork()) == 0:
+            try:
+                os.setsid()
+                if fork() == 0:
+                    _judge_paths(socket.recv_fds(judges, 1, 1)[1][0], calls)
+            finally:
+                os._exit(0)
+        os.waitpid(child, 0)
+        listener = libc.call("syscall", _SECCOMP[machine], _SET_FILTER, _NEW_LISTENER, header)
+        rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", listener))
+        ours.sendmsg([b"."], [rights])
     os.close(listener)
     assert not os.path.exists("/proc/thread-self/children")
 
 
 def _judge_paths(listener, calls):
-    """The filter holds here too, so this must look up no path."""
     while True:
         request, path = ctypes.create_string_buffer(80), ctypes.create_string_buffer(256)
         with contextlib.suppress(FileNotFoundError):  # The asker was interrupted, or has died.

@@ -52,6 +52,7 @@ def grow(shape, wrap=list):
     indirect=["kernel"],
 )
 @every_kernel
+@pytest.mark.slow
 def test_a_large_tree_is_listed_and_ended_whole_with_256_descriptors(shape):
     root, members = grow(shape)
     limit_descriptors()

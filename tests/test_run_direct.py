@@ -204,6 +204,48 @@ def test_the_caller_sees_a_stop_and_a_continue(how):
     assert same(scenario) == (signal.SIGSTOP, (0, "", ""))
 
 
+# The kernel does not report a change of group, so the wrapper looks for one as the command starts.
+PAST_THE_FIRST_CHECKS = 0.5
+
+
+def has_members(group):
+    try:
+        os.killpg(group, 0)
+    except ProcessLookupError:
+        return False
+    return True
+
+
+@pytest.mark.parametrize("name", ["SIGSTOP", "SIGTSTP"])
+def test_a_job_that_starts_a_group_late_and_stops_can_be_continued(name):
+    """As an inner shell's `suspend`, and then `fg`."""
+
+    def scenario(wrap):
+        with Actor(wrap([]), process_group=0) as command:
+            command(f"time.sleep({PAST_THE_FIRST_CHECKS}); os.setpgid(0, 0)")
+            command.start(f"os.killpg(0, signal.{name}); say('continued')")
+            stop = os.waitpid(command.popen.pid, os.WUNTRACED)[1]
+            os.killpg(command.popen.pid, signal.SIGCONT)
+            return os.WSTOPSIG(stop), command.hear(), command.finish()
+
+    assert same(scenario) == (signal.Signals[name], "continued", (0, "", ""))
+
+
+def test_a_job_that_starts_a_group_after_a_slow_start_gets_the_groups_signals():
+    def scenario(wrap):
+        with Actor(wrap([]), process_group=0) as command:
+            command(f"""
+                end = time.monotonic() + {PAST_THE_FIRST_CHECKS}
+                while time.monotonic() < end: pass
+                os.setpgid(0, 0)
+            """)
+            wait_until(lambda: has_members(command.popen.pid))
+            os.killpg(command.popen.pid, signal.SIGTERM)
+            return command.popen.wait()
+
+    assert same(scenario) == -signal.SIGTERM
+
+
 # On a terminal, under an interactive bash.
 
 ECHOES = ["sh", "-c", "echo ready $$; while read line; do echo got:$line; done"]

@@ -1,8 +1,8 @@
 //! The front: the process that the caller sees in place of the command.
 
 use std::os::fd::AsFd;
-use std::time::Duration;
 
+use super::job::GroupWatch;
 use super::launch::Gate;
 use super::line::Message;
 use super::teardown::Begin;
@@ -10,16 +10,12 @@ use super::{Half, cleanup, keeper, teardown};
 use crate::model::pid::Pid;
 use crate::model::supervisor::Mode;
 use crate::process::owner::Subject;
-use crate::process::wait::{Deadline, soonest};
+use crate::process::wait::soonest;
 use crate::supervise::report::StartReport;
 use crate::sys::posix::children::{self, Among, Ending};
 use crate::sys::posix::signals::{self, SIGHUP, SIGINT, SIGQUIT, SIGTSTP, SIGTTIN, SIGTTOU};
 use crate::sys::posix::{await_any, descriptors};
 use crate::sys::{self, POLL_INTERVAL};
-
-/// When to look whether the command has left the caller's group, which the kernel does not report.
-/// Programs do that as they start, and after these the front wakes only for events.
-const GROUP_CHECKS_MS: [u64; 4] = [256, 64, 16, 4];
 
 /// How far the keeper has come.
 #[derive(Default)]
@@ -42,7 +38,7 @@ pub fn run(
     let keeper_line = report.keeper_line(keeper);
     descriptors::release_inherited();
     let (mode, mut progress, mut asked_by) = (half.plan.mode, Progress::default(), None);
-    let mut group_checks = Vec::new();
+    let mut group_watch = None;
     let keepers_end = loop {
         while let Some(arrival) = half.signals.next() {
             let message = match arrival.signal {
@@ -75,9 +71,7 @@ pub fn run(
                         report.processes(&keeper_line, command);
                     }
                     if mode == Mode::Run && half.job.may_be_deserted() {
-                        group_checks.extend(
-                            GROUP_CHECKS_MS.map(Duration::from_millis).map(Deadline::after),
-                        );
+                        group_watch = Some(GroupWatch::new(command));
                     }
                 }
                 Message::Stopped(signal) => stop_with_command(&half, progress.command, signal),
@@ -91,12 +85,10 @@ pub fn run(
         if let Some(ending) = keepers_end {
             break ending;
         }
-        if group_checks.pop_if(|check| check.has_passed()).is_some() {
-            progress.command.and_then(|command| half.job.follow(command));
-        }
+        group_watch = group_watch.and_then(|watch| watch.check(half.job));
         let timeout = soonest([
             owner.as_ref().map(|_| POLL_INTERVAL),
-            group_checks.last().and_then(|it| it.left()),
+            group_watch.as_ref().and_then(GroupWatch::time_to_check),
         ]);
         await_any(
             &Vec::from_iter([half.signals.as_fd()].into_iter().chain(half.line.source())),
@@ -143,9 +135,10 @@ fn stop_with_command(half: &Half<'_>, command: Option<Pid>, signal: i32) {
     }
     // The keeper sends `Continued` before its CONT, so one of the two cancels a stop that is late.
     // STOP cannot be held back for that check, and is sent by the keeper itself.
-    if signal != sys::STOP {
-        signals::stop_by(signal, || !half.line.has_news());
+    if signal == sys::STOP {
+        return half.line.send(Message::ReadyToStop);
     }
+    signals::stop_by(signal, || !half.line.has_news());
     if half.plan.mode == Mode::Supervise {
         // The kernel does not stop an orphaned group, and then no CONT would come for the command.
         signals::send_to_self(sys::CONT);

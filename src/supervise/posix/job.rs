@@ -7,8 +7,11 @@
 //! A front that leads its session cannot leave its group. There the command gets a new one.
 
 use std::io;
+use std::time::{Duration, Instant};
 
 use crate::model::pid::Pid;
+use crate::process::wait::Deadline;
+use crate::sys;
 use crate::sys::posix::children;
 use crate::sys::posix::{self, groups};
 
@@ -96,5 +99,48 @@ impl Job {
     /// Gives the terminal to the command's new group, if the caller's group is in the foreground.
     pub fn pass_terminal(self, group: Pid) -> bool {
         groups::pass_terminal(self.front, group)
+    }
+}
+
+/// Looks whether the command has left the caller's group, which the kernel does not report.
+///
+/// Programs do that as they start, so the checks end with the start-up. After that the front wakes
+/// only for events.
+pub struct GroupWatch {
+    command: Pid,
+    began: Instant,
+    next_check: Deadline,
+}
+
+impl GroupWatch {
+    const SHORTEST_PAUSE: Duration = Duration::from_millis(4);
+    const LONGEST_PAUSE: Duration = Duration::from_millis(100);
+    /// How long the start-up of any command is taken to last.
+    const START_UP: Duration = Duration::from_millis(250);
+    /// The same for a command that is still running or waiting for a processor, as under load.
+    const BUSY_START_UP: Duration = Duration::from_secs(10);
+
+    pub fn new(command: Pid) -> Self {
+        Self { command, began: Instant::now(), next_check: Deadline::after(Self::SHORTEST_PAUSE) }
+    }
+
+    pub fn time_to_check(&self) -> Option<Duration> {
+        self.next_check.left()
+    }
+
+    /// Follows the command, if a check is due. Returns `None` after the last check.
+    pub fn check(self, job: Job) -> Option<Self> {
+        if !self.next_check.has_passed() {
+            return Some(self);
+        }
+        // Asked before the check, since the command may change its group and then go to sleep.
+        let age = self.began.elapsed();
+        let is_starting = age < Self::START_UP || (age < Self::BUSY_START_UP && self.is_busy());
+        let next_check = Deadline::after((3 * age).min(Self::LONGEST_PAUSE));
+        (job.follow(self.command).is_none() && is_starting).then_some(Self { next_check, ..self })
+    }
+
+    fn is_busy(&self) -> bool {
+        sys::status(self.command).is_ok_and(|found| found.live().is_some_and(|status| status.busy))
     }
 }

@@ -45,7 +45,8 @@ struct Keeper<'a, 'b> {
     status: Option<Ending>,
     /// `None` in a front that has taken over.
     front: Option<Pid>,
-    front_is_stopped: bool,
+    /// The signal by which the front has been told to stop.
+    front_stop: Option<i32>,
     /// The next CONT from the front is the one that we sent to it.
     expects_echo: bool,
 }
@@ -55,7 +56,7 @@ pub fn run(half: &Half<'_>, command: Pid, front: Pid, owner: Option<Subject>) {
     let ending = keeper.wait(owner);
     let by_itself = keeper.phase < Phase::Stopping;
     half.line.send(Message::Ended(keeper.status.unwrap_or(ending)));
-    if keeper.front_is_stopped {
+    if keeper.front_stop.is_some() {
         keeper.signal_front(sys::CONT);
     }
     let lingers = by_itself && matches!(ending, Ending::Exited(_));
@@ -91,8 +92,8 @@ pub fn own_end_request(half: &Half<'_>) -> Option<i32> {
 impl<'a, 'b> Keeper<'a, 'b> {
     fn new(half: &'a Half<'b>, command: Pid, front: Option<Pid>) -> Self {
         let (phase, phase_ends) = (Phase::Running, Deadline::NEVER);
-        let (status, front_is_stopped, expects_echo) = Default::default();
-        Self { half, command, phase, phase_ends, status, front, front_is_stopped, expects_echo }
+        let (status, front_stop, expects_echo) = Default::default();
+        Self { half, command, phase, phase_ends, status, front, front_stop, expects_echo }
     }
 
     /// Returns how the command ended. Under `supervise` it also returns once it is to be ended.
@@ -131,7 +132,7 @@ impl<'a, 'b> Keeper<'a, 'b> {
             let exit = owners_exit.as_ref().filter(|_| following).map(AsFd::as_fd);
             let sources = [Some(half.signals.as_fd()), half.line.source(), exit];
             let sources = Vec::from_iter(sources.into_iter().flatten());
-            let may_continue = CONTINUES_SILENTLY && mode == Mode::Run && self.front_is_stopped;
+            let may_continue = CONTINUES_SILENTLY && mode == Mode::Run && self.front_stop.is_some();
             let polling = (may_continue || (following && exit.is_none())).then_some(POLL_INTERVAL);
             let timeout = timeout.left().filter(|_| self.phase < Phase::Stopping);
             let ready = await_any(&sources, soonest([self.phase_ends.left(), timeout, polling]));
@@ -185,6 +186,13 @@ impl<'a, 'b> Keeper<'a, 'b> {
                 self.status = self.status.or(supervises.then_some(Ending::Exited(OWNER_GONE)));
                 self.enter(Phase::Lingering);
             }
+            Message::ReadyToStop => {
+                // The command may have been continued meanwhile.
+                self.mirror_stops();
+                if self.front_stop == Some(sys::STOP) {
+                    self.signal_front(sys::STOP);
+                }
+            }
             _ => {}
         }
     }
@@ -201,7 +209,7 @@ impl<'a, 'b> Keeper<'a, 'b> {
             Phase::Stopping => {
                 self.signal(plan.stop_signal);
                 self.half.line.send(Message::Stopping);
-                if self.front_is_stopped || self.front.is_none() {
+                if self.front_stop.is_some() || self.front.is_none() {
                     self.signal(sys::CONT);
                 }
                 plan.grace
@@ -241,15 +249,12 @@ impl<'a, 'b> Keeper<'a, 'b> {
         // If the command was continued and has stopped again, the kernel reports only the stop. A
         // shell that has continued its job waits to see it stop anew.
         self.continue_front();
-        self.front_is_stopped = true;
+        self.front_stop = Some(signal);
         self.half.line.send(Message::Stopped(signal));
-        if signal == sys::STOP {
-            self.signal_front(signal);
-        }
     }
 
     fn continue_front(&mut self) {
-        if std::mem::take(&mut self.front_is_stopped) {
+        if self.front_stop.take().is_some() {
             self.half.line.send(Message::Continued);
             self.expects_echo = FRONT_ECHOES_CONT;
             self.signal_front(sys::CONT);

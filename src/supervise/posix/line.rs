@@ -22,6 +22,8 @@ pub enum Message {
     /// That signal has asked the supervisor to end its scope.
     End(i32),
     OwnerGone,
+    /// The answer to `Stopped(STOP)`: the front is where a shell's CONT will find it.
+    ReadyToStop,
 
     // To the front, which stops with the command.
     Stopped(i32),
@@ -55,6 +57,7 @@ impl Message {
             Self::Ended(Ending::Signalled(signal)) => [10, signal],
             Self::Told => [11, 0],
             Self::Cleaning(pid) => [12, pid.get()],
+            Self::ReadyToStop => [13, 0],
         }
     }
 
@@ -73,6 +76,7 @@ impl Message {
             10 => Self::Ended(Ending::Signalled(value)),
             11 => Self::Told,
             12 => Self::Cleaning(Pid::new(value)?),
+            13 => Self::ReadyToStop,
             _ => return None,
         })
     }

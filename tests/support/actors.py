@@ -53,6 +53,7 @@ class Actor:
             raise EOFError(f"the actor has ended: {self.stderr()}")
         error, value = ast.literal_eval(line.decode())
         if error:
+            print(self.stderr(), end="", file=sys.stderr)  # pytest shows it if the test fails.
             raise getattr(builtins, error)(value)
         return value
 

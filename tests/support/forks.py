@@ -33,10 +33,12 @@ def in_fork(function, *args, **options):
     try:
         with open(reader, "rb") as pipe:
             error, value = pickle.load(pipe)
+    except EOFError:
+        error = "the child gave no answer"
     finally:
         os.kill(child, signal.SIGKILL)
-        os.waitpid(child, 0)
-    assert not error, error
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    assert not error, f"{error} (its status is {status})"
     return value
 
 

@@ -1,9 +1,12 @@
 """The library is a guest in someone's interpreter."""
 
 import os
+import platform
+import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
@@ -269,4 +272,33 @@ def test_a_fork_in_the_middle_of_any_call_can_use_the_library(actor, owner, tmp_
         all(in_fork(use) for _ in range(40))
     """
     assert actor(code, owner=owner, witness=str(tmp_path / "witness"))
+    assert actor.finish() == (0, "", "")
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="it concerns glibc's threads")
+@pytest.mark.skipif(not shutil.which("cc"), reason="it needs a C compiler")
+def test_a_child_forked_while_a_watch_starts_can_start_threads(spawn, owner, tmp_path):
+    source, library = Path(__file__).parent / "support/slow_thread_start.c", tmp_path / "slow.so"
+    subprocess.run(["cc", "-shared", "-fPIC", source, "-ldl", "-o", library], check=True)
+    # Without its caches, glibc's allocator notices a double free. The last setting makes it put our
+    # thread-local storage on the heap on every architecture.
+    tunables = "glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0:glibc.rtld.optional_static_tls=0"
+    preload = f"{library} {os.environ.get('LD_PRELOAD', '')}"
+    actor = spawn(env={"LD_PRELOAD": preload, "GLIBC_TUNABLES": tunables})
+    code = """
+        import ctypes
+        from support.forks import in_fork
+        from support.waiting import wait_until
+        pauses = ctypes.c_int.in_dll(ctypes.CDLL(None), "pauses")
+        def watch():
+            hp.getppid_watch(owner=owner).cancel()
+            return True
+        def keep_watching():
+            while watch():
+                pass
+        threading.Thread(target=keep_watching, daemon=True).start()
+        wait_until(lambda: pauses.value)
+        all(in_fork(watch) for _ in range(40))
+    """
+    assert actor(code, owner=owner)
     assert actor.finish() == (0, "", "")

@@ -49,12 +49,15 @@
 //! | `take_descriptor(i32) -> Result<File>` | One that the caller passed to the executable. |
 //! | `fork_count() -> u64` | Differs in a forked child. |
 //! | `with_signals_blocked(FnOnce() -> T) -> T` | In this thread, and threads that it starts. |
+//! | `start_thread(Builder, FnOnce()) -> Result<JoinHandle>` | Gets no signal, and harms no fork. |
 //! | `at_exit(extern "C" fn())`, `exit_now(i32) -> !` | `atexit` and `_exit`, for exit.rs. |
 
 #[cfg(unix)]
 pub mod posix;
 #[cfg(unix)]
 pub use posix::descriptors::take as take_descriptor;
+#[cfg(unix)]
+pub use posix::start_thread;
 #[cfg(unix)]
 pub use posix::{CONT, KILL, SIGNAL_SLICE, STOP, TERM, outwait_readers, resume, signal_number};
 #[cfg(unix)]

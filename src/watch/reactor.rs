@@ -75,8 +75,7 @@ impl Reactor {
         let poller = Arc::new(Poller::new()?);
         let (theirs, builder) =
             (poller.clone(), thread::Builder::new().name("hermes-procid".into()));
-        // The thread blocks every signal, so that the kernel delivers them to the host's threads.
-        let thread = sys::with_signals_blocked(|| builder.spawn(move || run(&theirs)))?;
+        let thread = sys::start_thread(builder, move || run(&theirs))?;
         Vec::from_iter(self.followed.keys().copied()).into_iter().for_each(|it| self.poll(it));
         self.worker = Some((poller.clone(), thread));
         Ok(poller)

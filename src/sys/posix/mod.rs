@@ -1,7 +1,9 @@
 //! What Linux and macOS share.
 #![allow(unsafe_code)]
 
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::thread::{Builder, JoinHandle};
 use std::time::Duration;
 
 pub use libc::{SIGCONT as CONT, SIGKILL as KILL, SIGSTOP as STOP, SIGTERM as TERM};
@@ -30,6 +32,20 @@ pub use signals::{resume, signal_number, with_signals_blocked};
 
 /// A signal ends a wait by itself.
 pub const SIGNAL_SLICE: Option<Duration> = None;
+
+/// The thread blocks every signal, so that the kernel delivers them to the host's threads.
+///
+/// No thread may fork meanwhile. When glibc reuses a stack, it frees the last thread's local storage
+/// and only then forgets it. A child forked in between would free it again when it starts a thread.
+pub fn start_thread(
+    builder: Builder,
+    work: impl FnOnce() + Send + 'static,
+) -> io::Result<JoinHandle<()>> {
+    with_signals_blocked(|| {
+        let _no_forks = fork::forbid_forks();
+        builder.spawn(work)
+    })
+}
 
 pub fn exit_now(code: i32) -> ! {
     // SAFETY: `_exit` runs no code of ours or of the interpreter.

@@ -17,6 +17,7 @@ mod snapshot;
 mod streams;
 
 use std::io::Result;
+use std::thread::{Builder, JoinHandle};
 use std::time::{Duration, UNIX_EPOCH};
 
 pub use super::non_linux::*;
@@ -97,6 +98,13 @@ pub fn start_clock() -> u64 {
 
 pub fn fork_count() -> u64 {
     0
+}
+
+pub fn start_thread(
+    builder: Builder,
+    work: impl FnOnce() + Send + 'static,
+) -> Result<JoinHandle<()>> {
+    builder.spawn(work)
 }
 
 pub fn with_signals_blocked<T>(work: impl FnOnce() -> T) -> T {

@@ -8,7 +8,7 @@ import sys
 import psutil
 import pytest
 
-from support import isolation
+from support import isolation, libc
 from support.actors import Actor
 from support.target import LINUX, MACOS
 
@@ -32,6 +32,8 @@ def pytest_configure(config):
         if (number := getattr(signal, name, None)) and signal.getsignal(number) == signal.SIG_IGN:
             is_interrupt = number == signal.SIGINT
             signal.signal(number, signal.default_int_handler if is_interrupt else signal.SIG_DFL)
+    if sys.platform == "linux":
+        libc.stop_ignoring_reserved_signals()
 
 
 def pytest_collection_modifyitems(items):

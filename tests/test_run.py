@@ -259,6 +259,20 @@ def test_send_signal_terminate_and_kill_go_to_the_command():
 
 
 @pytest.mark.posix
+def test_repeated_requests_to_end_do_not_kill_the_supervisor(tmp_path):
+    cleanup = appends(tmp_path / "log")
+    with Started("a", "a/b=note,listen", grace=FOREVER, cleanup=cleanup) as family:
+        family.popen.terminate()
+        assert family.hear() == ("a/b", "term")
+        for _ in range(100):
+            family.popen.kill()
+            time.sleep(0.001)
+        family.tell(0)
+        assert family.popen.wait() == -signal.SIGTERM
+        assert (tmp_path / "log").read_text() == "ran"
+
+
+@pytest.mark.posix
 def test_after_kill_of_the_wrapper_wait_and_poll_wait_for_the_rest(tmp_path):
     with Started(
         "a=note", "a/b=note,listen", grace=FOREVER, cleanup=appends(tmp_path / "log")

@@ -2,6 +2,8 @@
 
 import ctypes
 import os
+import signal
+import sys
 
 PR_SET_PDEATHSIG, PR_SET_NAME, PR_SET_CHILD_SUBREAPER = 1, 15, 36
 _PIDFD_OPEN = 434
@@ -24,3 +26,16 @@ def prctl(option, *args):
 def pidfd_open(pid):
     """A CPython that was built against old kernel headers has no `os.pidfd_open`."""
     return call("syscall", _PIDFD_OPEN, pid, 0)
+
+
+def stop_ignoring_reserved_signals():
+    """GNU make starts its children with signals 32 and 33 ignored, which hides a death by them.
+
+    The C library reserves both and refuses to change them, so this is the raw system call.
+    """
+    rt_sigaction = {"x86_64": 13, "aarch64": 134}[os.uname().machine]
+    for number in (32, 33):
+        action = ctypes.create_string_buffer(32)
+        call("syscall", rt_sigaction, number, None, action, 8)
+        if int.from_bytes(action.raw[:8], sys.byteorder) == signal.SIG_IGN:
+            call("syscall", rt_sigaction, number, bytes(32), None, 8)

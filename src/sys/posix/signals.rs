@@ -39,8 +39,18 @@ pub fn signal_number(value: &Value<'_>) -> Option<i32> {
 pub fn with_signals_blocked<T>(work: impl FnOnce() -> T) -> T {
     struct Restore(nix::Result<SigSet>);
     impl Drop for Restore {
+        /// Unblocks only what we blocked. Setting the old mask would go through glibc, which strips
+        /// signals 32 and 33 from it, and so unblocks them in a supervisor.
         fn drop(&mut self) {
-            let _ = self.0.and_then(|before| before.thread_set_mask());
+            let Ok(before) = self.0 else { return };
+            let mut added = *SigSet::all().as_ref();
+            // SAFETY: both sets are initialised.
+            unsafe {
+                for signal in (1..=LAST).filter(|it| libc::sigismember(before.as_ref(), *it) == 1) {
+                    libc::sigdelset(&mut added, signal);
+                }
+                let _ = SigSet::from_sigset_t_unchecked(added).thread_unblock();
+            }
         }
     }
     let _restore = Restore(SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK));

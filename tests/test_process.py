@@ -6,6 +6,7 @@ import signal
 import subprocess
 import threading
 
+import psutil
 import pytest
 
 from hermes_procid import (
@@ -319,16 +320,32 @@ def test_cmdline(arguments):
         assert Process(child.pid).cmdline()[1:] == argv[1:]
 
 
+def test_the_name_is_psutils(actor):
+    assert Process(actor.pid).name() == psutil.Process(actor.pid).name()
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize("name", ["a) b", "a-name-that-the-kernel-would-cut", "a\udcff"])
+def test_the_name_of_a_script_is_whole_and_has_no_arguments(tmp_path, name):
+    (script := tmp_path / name).write_text("#!/bin/sh\necho; read line\n")
+    script.chmod(0o755)
+    argv = [script, "secret"]
+    with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
+        child.stdout.readline()
+        assert Process(child.pid).name() == name
+
+
 @every_kernel
-def test_an_ended_process_has_no_cmdline(sleeper):
+@pytest.mark.parametrize("method", [Process.cmdline, Process.name])
+def test_an_ended_process_has_no_cmdline_or_name(sleeper, method):
     process = Process(sleeper.pid)
     sleeper.kill()
     assert process.wait_gone()
     with pytest.raises(ProcessLookupError):
-        process.cmdline()
+        method(process)
     sleeper.wait()
     with pytest.raises(ProcessLookupError):
-        process.cmdline()
+        method(process)
 
 
 @pytest.mark.isolated
@@ -359,6 +376,7 @@ USES = {
     "terminate_tree": (),
     "children": (),
     "parent": (),
+    "name": (),
     "cmdline": (),
 }
 

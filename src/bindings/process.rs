@@ -178,6 +178,13 @@ impl Process {
         Ok(self.or_raise(py.detach(|| process.parent()))?.map(Self::from))
     }
 
+    /// The program's name, for a log.
+    fn name(&self, py: Python<'_>) -> PyResult<OsString> {
+        let process = self.get()?;
+        let name = self.or_raise(py.detach(|| process.name()))?;
+        Ok(name.ok_or_else(|| Error::exited(process.pid()))?)
+    }
+
     /// Its arguments, as `os.fsdecode` gives them.
     fn cmdline(&self, py: Python<'_>) -> PyResult<Vec<OsString>> {
         let process = self.get()?;

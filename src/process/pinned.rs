@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::io;
+use std::path::Path;
 
 use crate::model::facts::{Identity, Sighting, Status};
 use crate::model::marker::Marker;
@@ -140,10 +141,28 @@ impl Process {
         Ok(self.read(sys::status)?.and_then(Sighting::live))
     }
 
+    /// The program's name, for a log. `None` if it has ended.
+    pub fn name(&self) -> io::Result<Option<OsString>> {
+        self.read(|pid| Ok(uncut(pid, sys::name(pid)?)))
+    }
+
     /// `None` if it has ended.
     pub fn cmdline(&self) -> io::Result<Option<Vec<OsString>>> {
         self.read(sys::cmdline)
     }
+}
+
+/// The kernel cuts a long name. The whole one is the file name in the first argument or, for a
+/// script, in the second.
+fn uncut(pid: Pid, name: OsString) -> OsString {
+    const SHORTEST_CUT: usize = 15;
+    if name.len() < SHORTEST_CUT {
+        return name;
+    }
+    let arguments = sys::cmdline(pid).unwrap_or_default();
+    let mut files = arguments.iter().take(2).filter_map(|word| Path::new(word).file_name());
+    let whole = files.find(|file| file.as_encoded_bytes().starts_with(name.as_encoded_bytes()));
+    whole.map_or(name, OsString::from)
 }
 
 impl PartialEq for Process {

@@ -11,6 +11,7 @@
 //! | `own_group() -> Option<Pid>` | This process's process group. |
 //! | `tracer() -> Result<Option<Pid>>` | The debugger that is attached to this process. |
 //! | `cmdline(Pid) -> Result<Vec<OsString>>` | The caller verifies whose arguments they were. |
+//! | `name(Pid) -> Result<OsString>` | Likewise. Linux cuts it to 15 bytes, and macOS to 16. |
 //! | `all_pids() -> Result<Vec<Pid>>` | Every process that we can see. |
 //! | `variable(Pid, &str) -> Result<Option<Vec<u8>>>` | From its environment, if it is our user's. |
 //! | `boot_time() -> Result<u64>` | The epoch second that starts count from; 0 off Linux. |

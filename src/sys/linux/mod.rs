@@ -26,5 +26,5 @@ pub use poller::{Poller, Registration};
 pub use signals::{END_REQUEST, Mask, Signals};
 pub(super) use signals::{forbid_core_dump, set_default_action};
 pub use system::system;
-pub use table::{activity, cmdline, parent, status, tracer};
+pub use table::{activity, cmdline, name, parent, status, tracer};
 pub use witness::{ask_witness, hold_witness};

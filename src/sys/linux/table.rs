@@ -96,6 +96,11 @@ pub fn tracer() -> io::Result<Option<Pid>> {
     Ok(proc::status_field(&status, "TracerPid:").and_then(proc::parse_pid))
 }
 
+pub fn name(pid: Pid) -> io::Result<OsString> {
+    let line = proc::read(pid, pid, "comm").map_err(hidden)?;
+    Ok(OsStr::from_bytes(line.strip_suffix(b"\n").unwrap_or(&line)).into())
+}
+
 /// Not procfs's `cmdline`, which drops empty arguments and fails on invalid UTF-8.
 pub fn cmdline(pid: Pid) -> io::Result<Vec<OsString>> {
     // The file is empty for a kernel thread, but also in the middle of an exec or an exit, and for

@@ -19,7 +19,7 @@ pub use poller::{Poller, Registration};
 pub use signals::{END_REQUEST, Mask, Signals};
 pub(super) use signals::{forbid_core_dump, set_default_action};
 pub(super) use table::live_processes;
-pub use table::{activity, all_pids, cmdline, parent, status, tracer, variable};
+pub use table::{activity, all_pids, cmdline, name, parent, status, tracer, variable};
 
 use super::PerProcess;
 use crate::model::facts::{Feature, INITIAL_NAMESPACE, Os, System, digest};

@@ -41,6 +41,10 @@ pub fn activity(pid: Pid) -> Result<Activity> {
     kinfo::activity(&kernel::one_process(pid)?)
 }
 
+pub fn name(pid: Pid) -> Result<OsString> {
+    Ok(OsStr::from_bytes(kinfo::name(&kernel::one_process(pid)?)?).into())
+}
+
 /// The kernel answers EINVAL for a refusal and for a process that has ended. Both become EPERM,
 /// and the caller goes on to find out whether it has ended.
 fn arguments(pid: Pid) -> Result<Vec<u8>> {

@@ -44,6 +44,12 @@ pub fn user(reply: &[u8]) -> Result<Option<u32>> {
     Ok(records(reply)?.first().map(|record| u32::from_le_bytes(field(record, P_RUID))))
 }
 
+/// The name of the process in a reply to `KERN_PROC_PID`. Empty if there is no such process.
+pub fn name(reply: &[u8]) -> Result<&[u8]> {
+    let name = records(reply)?.first().and_then(|it| it[P_COMM..].split(|byte| *byte == 0).next());
+    Ok(name.unwrap_or_default())
+}
+
 /// The debugger of the process in a reply to `KERN_PROC_PID`. The kernel shows it as the parent.
 pub fn tracer(reply: &[u8]) -> Result<Option<Pid>> {
     let traced = records(reply)?.first().filter(|record| int(record, P_FLAG) & P_TRACED != 0);

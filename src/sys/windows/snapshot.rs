@@ -31,7 +31,7 @@ const UNIX_EPOCH: u64 = 116_444_736_000_000_000;
 struct Listed {
     pid: Pid,
     status: Status,
-    is_console_host: bool,
+    name: OsString,
 }
 
 /// `name` is the file name of the process's executable.
@@ -49,6 +49,12 @@ pub fn find(pid: Pid) -> Result<Option<Status>> {
     Ok(list()?.into_iter().find(|it| it.pid == pid).map(|it| it.status))
 }
 
+/// The file name of the process's executable.
+pub fn name(pid: Pid) -> Result<OsString> {
+    let listed = list()?.into_iter().find(|it| it.pid == pid);
+    Ok(listed.ok_or(ErrorKind::PermissionDenied)?.name)
+}
+
 pub fn all_pids() -> Result<Vec<Pid>> {
     Ok(list()?.into_iter().map(|it| it.pid).collect())
 }
@@ -63,7 +69,8 @@ pub fn live_processes() -> Result<Vec<(Pid, Status)>> {
         all.iter()
             .any(|it| it.status.parent == Some(host.pid) && it.status.start >= host.status.start)
     };
-    let members = all.iter().filter(|it| !it.is_console_host || has_child(it));
+    let members =
+        all.iter().filter(|it| !it.name.eq_ignore_ascii_case("conhost.exe") || has_child(it));
     Ok(members.map(|it| (it.pid, it.status)).collect())
 }
 
@@ -88,12 +95,11 @@ fn list() -> Result<Vec<Listed>> {
 fn parse(reply: &[u8]) -> Option<Vec<Listed>> {
     let (mut found, mut rest) = (Vec::new(), reply);
     loop {
-        let (created, name) = (u64::from_ne_bytes(field(rest, CREATED)?), name(reply, rest));
-        let name = name.unwrap_or_default();
+        let created = u64::from_ne_bytes(field(rest, CREATED)?);
+        let name = name_in(reply, rest).unwrap_or_default();
         let status = status_from(created, usize::from_ne_bytes(field(rest, PARENT)?), &name);
-        let is_console_host = name.eq_ignore_ascii_case("conhost.exe");
         let pid = Pid::new(usize::from_ne_bytes(field(rest, PID)?));
-        found.extend(pid.map(|pid| Listed { pid, status, is_console_host }));
+        found.extend(pid.map(|pid| Listed { pid, status, name }));
         match u32::from_ne_bytes(field(rest, NEXT)?) {
             0 => return Some(found),
             next => rest = rest.get(next as usize..)?,
@@ -102,7 +108,7 @@ fn parse(reply: &[u8]) -> Option<Vec<Listed>> {
 }
 
 /// An entry points to its name, which lies elsewhere in the reply.
-fn name(reply: &[u8], entry: &[u8]) -> Option<OsString> {
+fn name_in(reply: &[u8], entry: &[u8]) -> Option<OsString> {
     let offset = usize::from_ne_bytes(field(entry, NAME)?).checked_sub(reply.as_ptr().addr())?;
     let size = u16::from_ne_bytes(field(entry, NAME_SIZE)?);
     let (units, _) = reply.get(offset..)?.get(..size.into())?.as_chunks();

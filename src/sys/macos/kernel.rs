@@ -24,6 +24,7 @@ const _: () = {
     assert!(kinfo::P_STAT == offset_of!(KinfoProc, kp_proc.p_stat));
     assert!(kinfo::P_PID == offset_of!(KinfoProc, kp_proc.p_pid));
     assert!(kinfo::P_OPPID == offset_of!(KinfoProc, kp_proc.p_oppid));
+    assert!(kinfo::P_SIGIGNORE == offset_of!(KinfoProc, kp_proc.p_sigignore));
     assert!(kinfo::P_COMM == offset_of!(KinfoProc, kp_proc.p_comm));
     assert!(kinfo::P_RUID == offset_of!(KinfoProc, kp_eproc.e_pcred.p_ruid));
     assert!(kinfo::E_PPID == offset_of!(KinfoProc, kp_eproc.e_ppid));

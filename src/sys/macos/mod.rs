@@ -1,5 +1,7 @@
 //! macOS: `sysctl` and `proc_pidinfo` observe, kqueue waits. `crate::sys::parse` decodes the replies.
 
+#[allow(dead_code)]
+mod channel;
 mod handle;
 mod kernel;
 mod kqueue;
@@ -7,6 +9,8 @@ mod origins;
 mod poller;
 mod signals;
 mod table;
+#[allow(dead_code)]
+mod usage;
 
 use std::fs::File;
 use std::io::{ErrorKind, Result};
@@ -20,6 +24,12 @@ pub use signals::{END_REQUEST, Mask, Signals};
 pub(super) use signals::{forbid_core_dump, set_default_action};
 pub(super) use table::live_processes;
 pub use table::{activity, all_pids, cmdline, name, parent, status, tracer, variable};
+#[allow(unused_imports)]
+pub use {
+    channel::{channel_address, peer_of},
+    table::ignores_hangup,
+    usage::{load, zombie_usage},
+};
 
 use super::PerProcess;
 use crate::model::facts::{Feature, INITIAL_NAMESPACE, Os, System, digest};

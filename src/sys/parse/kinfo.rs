@@ -13,6 +13,7 @@ pub(crate) const P_FLAG: usize = 32;
 pub(crate) const P_STAT: usize = 36;
 pub(crate) const P_PID: usize = 40;
 pub(crate) const P_OPPID: usize = 44;
+pub(crate) const P_SIGIGNORE: usize = 232;
 pub(crate) const P_COMM: usize = 243;
 pub(crate) const P_RUID: usize = 392;
 pub(crate) const E_PPID: usize = 560;
@@ -22,6 +23,7 @@ pub(crate) const E_PGID: usize = 564;
 const SSTOP: u8 = 4;
 const SZOMB: u8 = 5;
 const P_TRACED: i32 = 0x800;
+const P_WEXIT: i32 = 0x2000;
 
 type Record = [u8; SIZE];
 
@@ -48,6 +50,13 @@ pub fn user(reply: &[u8]) -> Result<Option<u32>> {
 pub fn name(reply: &[u8]) -> Result<&[u8]> {
     let name = records(reply)?.first().and_then(|it| it[P_COMM..].split(|byte| *byte == 0).next());
     Ok(name.unwrap_or_default())
+}
+
+/// Whether the process in a reply to `KERN_PROC_PID` ignores HUP, whose bit is the lowest. The kernel
+/// makes an exiting process ignore every signal, which says nothing about the program.
+pub fn ignores_hangup(reply: &[u8]) -> Result<bool> {
+    let record = records(reply)?.first().filter(|record| int(record, P_FLAG) & P_WEXIT == 0);
+    Ok(record.is_some_and(|record| int(record, P_SIGIGNORE) & 1 != 0))
 }
 
 /// The debugger of the process in a reply to `KERN_PROC_PID`. The kernel shows it as the parent.
@@ -198,6 +207,14 @@ mod tests {
         let (plain, traced) = (record(&[(P_RUID, 501)]), record(&[(P_FLAG, 0x800)]));
         assert_eq!((user(&plain).unwrap(), user(&[]).unwrap()), (Some(501), None));
         assert_eq!((tracer(&plain).unwrap(), tracer(&traced).unwrap()), (None, Some(pid(400))));
+    }
+
+    #[test]
+    fn hangup_is_ignored_only_by_a_process_that_is_not_exiting() {
+        for (ignored, flags, expected) in [(1, 0, true), (!1, 0, false), (!0, P_WEXIT, false)] {
+            let reply = record(&[(P_SIGIGNORE, ignored), (P_FLAG, flags)]);
+            assert_eq!(ignores_hangup(&reply).unwrap(), expected);
+        }
     }
 
     #[test]

@@ -23,7 +23,9 @@ pub struct ExternProc {
     _alignment: [u8; 3],
     pub p_pid: i32,
     pub p_oppid: i32,
-    _scheduling: [u8; 195],
+    _scheduling: [u8; 184],
+    pub p_sigignore: u32,
+    _priority: [u8; 7],
     pub p_comm: [u8; 17],
     _accounting: [u8; 36],
 }
@@ -59,6 +61,8 @@ pub fn record(process: &Process) -> Result<[u8; size_of::<KinfoProc>()]> {
         _ => (P_TRACED, debugger as i32, process.parent),
     };
     proc.p_flag |= if process.exiting { P_WEXIT } else { 0 };
+    // `proc_prepareexit` has every signal ignored.
+    proc.p_sigignore = if process.exiting { !0 } else { process.ignored };
     proc.p_stat = match process {
         Process { zombie: true, .. } => SZOMB,
         Process { stopped: true, .. } => SSTOP,

@@ -20,12 +20,17 @@ pub struct Process {
     pub parent: i32,
     pub group: i32,
     pub running: bool,
+    pub awaits_disk: bool,
     pub stopped: bool,
     /// From `proc_prepareexit` on. Its descriptors are closed later, in `proc_exit`.
     pub exiting: bool,
     /// From the end of `proc_exit` on.
     pub zombie: bool,
     pub in_exec: bool,
+    /// The lowest bit is for signal 1.
+    pub ignored: u32,
+    /// User and system time, and then those of its reaped children, in hundredths of a second.
+    pub times: [u64; 4],
     ticks: u64,
     /// Its address differs after each exec.
     stack: u64,
@@ -50,11 +55,14 @@ impl Process {
             name: stat[open + 1..close].into(),
             parent: field(4) as i32,
             group: field(5) as i32,
-            running: matches!(state, "R" | "D"),
+            running: state == "R",
+            awaits_disk: state == "D",
             stopped: matches!(state, "T" | "t"),
             exiting: is_alone && field(9) & PF_EXITING != 0,
             zombie: is_alone && state == "Z",
             in_exec: state != "Z" && field(26) == 0,
+            ignored: field(33) as u32,
+            times: [14, 15, 16, 17].map(field),
             ticks: field(22),
             stack: field(28),
         })
@@ -80,6 +88,12 @@ impl Process {
             let words = status.lines().find_map(|each| each.strip_prefix(line));
             words.and_then(|it| it.split_whitespace().next()?.parse().ok()).expect(line)
         }))
+    }
+
+    /// `CHECK_SAME_USER` in `proc_security_policy`, which root always passes.
+    pub fn is_same_user(&self) -> Result<bool> {
+        let user = unsafe { linux::geteuid() };
+        Ok(user == 0 || [user] == self.status(["Uid:"])?)
     }
 
     /// `p_start`, which `forkproc` sets to the time of day. Here it has only Linux's 10 ms.

@@ -91,8 +91,8 @@ fn records(processes: impl IntoIterator<Item = Result<Process>>) -> Result<Vec<u
 /// read another user's, and nobody gets a restricted program's environment.
 fn arguments(pid: i32) -> Result<Vec<u8>> {
     loop {
-        let (before, user) = (Process::find(pid)?, unsafe { linux::geteuid() });
-        if user != 0 && [user] != before.status(["Uid:"])? {
+        let before = Process::find(pid)?;
+        if !before.is_same_user()? {
             return Err(EINVAL);
         }
         let (argv, mut environment) = (read(pid, "cmdline")?, read(pid, "environ")?);

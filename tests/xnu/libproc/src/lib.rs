@@ -22,20 +22,46 @@ pub mod libproc {
 
     pub mod task_info {
         pub struct TaskInfo {
+            pub pti_threadnum: i32,
             pub pti_numrunning: i32,
+        }
+
+        /// `fill_taskprocinfo`. A thread that waits for a disk is not running.
+        impl From<libc::Process> for TaskInfo {
+            fn from(process: libc::Process) -> Self {
+                Self { pti_threadnum: 1, pti_numrunning: process.running.into() }
+            }
         }
     }
 
-    pub mod proc_pid {
-        use super::task_info::TaskInfo;
+    pub mod thread_info {
+        pub struct ThreadInfo {
+            pub pth_run_state: i32,
+        }
 
-        /// `proc_pidtaskinfo`. The model looks only at the main thread.
-        pub fn pidinfo<T: From<TaskInfo>>(pid: i32, _argument: u64) -> Result<T, String> {
+        /// `fill_taskthreadinfo`: running, uninterruptible or waiting.
+        impl From<libc::Process> for ThreadInfo {
+            fn from(process: libc::Process) -> Self {
+                let waiting = if process.awaits_disk { 4 } else { 3 };
+                Self { pth_run_state: if process.running { 1 } else { waiting } }
+            }
+        }
+    }
+
+    /// The model shows only the main thread of a process.
+    pub mod proc_pid {
+        pub fn pidinfo<T: From<libc::Process>>(pid: i32, _thread: u64) -> Result<T, String> {
             match libc::Process::find(pid) {
                 Ok(_) if libc::is_refused("proc_pidinfo") => Err("refused".into()),
-                Ok(process) => Ok(TaskInfo { pti_numrunning: process.running.into() }.into()),
+                Ok(process) => Ok(process.into()),
                 Err(errno) => Err(format!("errno {errno}")),
             }
+        }
+
+        pub struct ListThreads;
+
+        pub fn listpidinfo<T>(_pid: i32, _room: usize) -> Result<Vec<u64>, String> {
+            Ok(vec![0])
         }
     }
 }

@@ -1,0 +1,59 @@
+//! The processor time and the memory that a process uses.
+#![allow(unsafe_code)]
+
+use std::io::Result;
+use std::time::Duration;
+
+use libproc::libproc::proc_pid::{ListThreads, listpidinfo, pidinfo};
+use libproc::libproc::task_info::TaskInfo;
+use libproc::libproc::thread_info::ThreadInfo;
+use nix::errno::Errno;
+
+use crate::model::pid::Pid;
+
+/// Its processor time, with that of the children that it has reaped, and whether one of its threads
+/// is running or is waiting for a processor or a disk.
+pub fn load(pid: Pid) -> Result<(Duration, bool)> {
+    Ok((processor_time(&usage(pid)?), is_busy(pid.get()).unwrap_or(false)))
+}
+
+/// The processor time of our unreaped child, with that of the children that it has reaped, and its
+/// peak memory in bytes. The peak is the child's own: only reaping it would tell its children's.
+pub fn zombie_usage(pid: Pid) -> (Duration, u64) {
+    let usage = usage(pid).map(|it| (processor_time(&it), it.ri_lifetime_max_phys_footprint));
+    usage.unwrap_or_default()
+}
+
+/// It answers for a zombie too, but not for another user's process.
+fn usage(pid: Pid) -> Result<libc::rusage_info_v4> {
+    // SAFETY: all zeros is a valid `rusage_info_v4`, which is what the call writes for this flavour.
+    unsafe {
+        let mut usage: libc::rusage_info_v4 = std::mem::zeroed();
+        let buffer = (&raw mut usage).cast();
+        Errno::result(libc::proc_pid_rusage(pid.get(), libc::RUSAGE_INFO_V4, buffer))?;
+        Ok(usage)
+    }
+}
+
+/// The kernel counts in ticks, which are nanoseconds only on Intel.
+#[allow(deprecated, reason = "libc points to a crate that we would need for this one call")]
+fn processor_time(usage: &libc::rusage_info_v4) -> Duration {
+    let mut tick = libc::mach_timebase_info { numer: 1, denom: 1 };
+    // SAFETY: the pointer is to a `mach_timebase_info`.
+    unsafe { libc::mach_timebase_info(&mut tick) };
+    let own = usage.ri_user_time + usage.ri_system_time;
+    let ticks = own + usage.ri_child_user_time + usage.ri_child_system_time;
+    Duration::from_nanos(ticks) * tick.numer / tick.denom
+}
+
+fn is_busy(pid: i32) -> Option<bool> {
+    /// `pti_numrunning` leaves out a thread in this state, in which it waits for a disk.
+    const TH_STATE_UNINTERRUPTIBLE: i32 = 4;
+    let task = pidinfo::<TaskInfo>(pid, 0).ok()?;
+    let waits = |thread| {
+        let thread = pidinfo::<ThreadInfo>(pid, thread);
+        thread.is_ok_and(|thread| thread.pth_run_state == TH_STATE_UNINTERRUPTIBLE)
+    };
+    let threads = || listpidinfo::<ListThreads>(pid, task.pti_threadnum as usize).ok();
+    Some(task.pti_numrunning > 0 || threads()?.into_iter().any(waits))
+}

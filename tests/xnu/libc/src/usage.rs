@@ -1,0 +1,65 @@
+//! bsd/kern/kern_resource.c
+#![allow(non_camel_case_types)]
+
+use std::ptr::null_mut;
+
+use linux::{EINVAL, EPERM, c_int, c_void};
+
+use crate::{Process, is_refused, returned};
+
+pub const RUSAGE_INFO_V4: c_int = 4;
+
+/// That of Apple's own processors.
+const TICK: mach_timebase_info = mach_timebase_info { numer: 125, denom: 3 };
+
+pub struct mach_timebase_info {
+    pub numer: u32,
+    pub denom: u32,
+}
+
+pub struct rusage_info_v4 {
+    pub ri_user_time: u64,
+    pub ri_system_time: u64,
+    pub ri_child_user_time: u64,
+    pub ri_child_system_time: u64,
+    pub ri_lifetime_max_phys_footprint: u64,
+}
+
+pub unsafe fn mach_timebase_info(tick: *mut mach_timebase_info) -> c_int {
+    unsafe { tick.write(TICK) };
+    0
+}
+
+/// `proc_pid_rusage`, which finds a zombie too. The times are in ticks.
+pub unsafe fn proc_pid_rusage(pid: c_int, flavour: c_int, buffer: *mut *mut c_void) -> c_int {
+    let fill = || {
+        let process = Process::find_any(pid)?;
+        if is_refused("proc_pidinfo") || !process.is_same_user()? {
+            return Err(EPERM);
+        } else if flavour != RUSAGE_INFO_V4 {
+            return Err(EINVAL);
+        }
+        let [ri_user_time, ri_system_time, ri_child_user_time, ri_child_system_time] =
+            process.times.map(|it| it * 10_000_000 * u64::from(TICK.denom) / u64::from(TICK.numer));
+        let usage = rusage_info_v4 {
+            ri_user_time,
+            ri_system_time,
+            ri_child_user_time,
+            ri_child_system_time,
+            ri_lifetime_max_phys_footprint: peak_of_zombie(pid),
+        };
+        unsafe { buffer.cast::<rusage_info_v4>().write(usage) };
+        Ok(0)
+    };
+    returned(fill(), -1)
+}
+
+/// Linux tells only the parent, and counts the zombie's reaped children in, which xnu does not.
+fn peak_of_zombie(pid: c_int) -> u64 {
+    let (call, peek) = (linux::SYS_waitid, linux::WEXITED | linux::WNOHANG | linux::WNOWAIT);
+    unsafe {
+        let mut usage: linux::rusage = std::mem::zeroed();
+        linux::syscall(call, linux::P_PID, pid, null_mut::<c_void>(), peek, &raw mut usage);
+        usage.ru_maxrss as u64 * 1024
+    }
+}

@@ -95,7 +95,7 @@ pub fn run(
             timeout,
         );
     };
-    children::reap(Among::Only(keeper));
+    children::reap(keeper);
 
     let ending = match keepers_end {
         Ending::Exited(_) => progress.ending,

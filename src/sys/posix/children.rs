@@ -66,6 +66,8 @@ pub fn vfork(_stack_size: usize, child: &dyn Fn() -> i32) -> io::Result<Pid> {
 }
 
 /// nix has no `waitid` for macOS, and that of rustix does not say which child it found.
+///
+/// macOS reports a stopped child whatever `flags` say, and without `WNOWAIT` only once.
 fn wait(among: Among, flags: libc::c_int) -> io::Result<Option<(Pid, Change)>> {
     let (kind, id) = match among {
         Among::All => (libc::P_ALL, 0),
@@ -92,29 +94,36 @@ fn wait(among: Among, flags: libc::c_int) -> io::Result<Option<(Pid, Change)>> {
 
 const PEEK: libc::c_int = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT;
 
-/// Reaps one of those children that has ended, and says whether there was one.
-pub fn reap(among: Among) -> bool {
-    matches!(wait(among, libc::WEXITED | libc::WNOHANG), Ok(Some(_)))
+/// Reaps one child that has ended. Unlike `waitid` on macOS, `waitpid` leaves a stop unreported.
+fn reap_with(child: Option<Pid>, flags: libc::c_int) -> bool {
+    // SAFETY: the status may be null.
+    unsafe { libc::waitpid(child.map_or(-1, Pid::get), std::ptr::null_mut(), flags) > 0 }
+}
+
+/// Reaps the child if it has ended, and says whether it had.
+pub fn reap(child: Pid) -> bool {
+    reap_with(Some(child), libc::WNOHANG)
 }
 
 pub fn reap_all() {
-    while reap(Among::All) {}
+    while reap_with(None, libc::WNOHANG) {}
 }
 
 /// Waits for the child to end, and reaps it.
 pub fn await_and_reap(child: Pid) {
-    let _ = wait(Among::Only(child), libc::WEXITED);
+    reap_with(Some(child), 0);
 }
 
 /// Reaps the other children that have ended, and says how `child` ended, if it has. It stays a
 /// zombie, which keeps its PID and its group's number from being reused.
 pub fn ending_of(child: Pid) -> Option<Ending> {
-    loop {
-        match wait(Among::All, PEEK).ok()?? {
-            (pid, Change::Ended(ending)) if pid == child => return Some(ending),
-            (pid, _) => reap(Among::Only(pid)).then_some(())?,
-        }
-    }
+    let ended = |among| match wait(among, PEEK) {
+        Ok(Some((pid, Change::Ended(ending)))) => Some((pid, ending)),
+        _ => None,
+    };
+    while ended(Among::All).is_some_and(|(other, _)| other != child && reap(other)) {}
+    // On macOS a stopped sibling may have been reported in its place.
+    ended(Among::Only(child)).map(|(_, ending)| ending)
 }
 
 /// Whether the child has stopped or continued since the last call.

@@ -82,11 +82,13 @@ fn has_live_member(group: pid_t) -> Result<bool> {
     Ok(false)
 }
 
+/// Inside the kernel `WSTOPPED` is 0177, which every option overlaps, so a stop is always reported.
+///
 /// For a continued child, `waitid_nocancel` gives `p_contproc` as the PID. `psignal_internal` leaves
 /// that at 0 if the child catches or blocks CONT, and the model always does.
 pub unsafe fn waitid(kind: idtype_t, id: id_t, info: *mut siginfo_t, options: c_int) -> c_int {
     unsafe {
-        let result = linux::waitid(kind, id, info, options);
+        let result = linux::waitid(kind, id, info, options | linux::WSTOPPED);
         if result == 0 && (*info).si_code == CLD_CONTINUED {
             *info = zeroed();
             (*info).si_code = CLD_CONTINUED;

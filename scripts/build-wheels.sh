@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# build-wheels.sh: the sdist and the wheels that x86_64 Linux can build, into dist/release.
+# build-wheels.sh: the sdist and the wheels that x86_64 Linux can build, into dist/release, and
+# their bare executables into dist/executables.
 # shellcheck source=scripts/rig.sh
 source "$(dirname "$0")/rig.sh"
 
@@ -28,10 +29,11 @@ build_musllinux() {
 }
 
 out=dist/release
-rm -rf "$out"
+rm -rf "$out" dist/executables
 
 build_manylinux x86_64 linux-64
 build_manylinux x86_64 linux-64 --interpreter python3.14t
+build_manylinux x86_64 linux-64 --interpreter python3.15t
 build_manylinux aarch64 linux-aarch64
 build_wheel x86_64-apple-darwin "$out" --zig
 build_wheel aarch64-apple-darwin "$out" --zig
@@ -40,3 +42,4 @@ build_musllinux aarch64
 apt_install gcc-mingw-w64-x86-64-win32
 build_wheel x86_64-pc-windows-gnu "$out"
 .venv/bin/maturin sdist --out "$out"
+python3 scripts/extract_executables.py "$out" dist/executables

@@ -26,7 +26,8 @@ def main() -> None:
     install = [scripts / "python", "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
     subprocess.run([*install, "pip>=25.1"], check=True)  # The first with --group.
     groups = [f"--group={PYPROJECT}:{group}" for group in args.groups]
-    subprocess.run([*install, *groups], check=True)
+    # An older wheel is better than a newer release that needs a compiler and its libraries.
+    subprocess.run([*install, "--prefer-binary", *groups], check=True)
 
 
 if __name__ == "__main__":

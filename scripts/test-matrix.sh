@@ -6,7 +6,7 @@
 # shellcheck source=scripts/rig.sh
 source "$(dirname "$0")/rig.sh"
 
-: "${PYTHONS:=3.11 3.12 3.13 3.14 3.14t}"
+: "${PYTHONS:=3.11 3.12 3.13 3.14 3.14t 3.15 3.15t}"
 if ((EUID == 0)); then
     : "${USERS:=nobody}"
 else

@@ -14,8 +14,8 @@ jobs:
   lint:
     runs-on: ubuntu-24.04
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
       - run: make lint-toolchain lint
@@ -24,8 +24,8 @@ jobs:
     runs-on: ubuntu-24.04
     timeout-minutes: 45
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
       - name: Let the runner's user make namespaces
@@ -38,8 +38,8 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        # Free-threaded CPython cannot load an abi3 wheel.
-        abi: [abi3, cp314t]
+        # Free-threaded CPython cannot load an abi3 wheel, so each release of it has its own.
+        abi: [abi3, 3.14t, 3.15t]
         system:
           - platform: manylinux-x86_64
             runner: ubuntu-24.04
@@ -71,20 +71,23 @@ jobs:
             target: aarch64-pc-windows-msvc
         exclude:
           # Python's Alpine images have no free-threaded build to test it on.
-          - { abi: cp314t, system: { policy: musllinux_1_2 } }
+          - { abi: 3.14t, system: { policy: musllinux_1_2 } }
+          - { abi: 3.15t, system: { policy: musllinux_1_2 } }
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
         with:
-          python-version: ${{ matrix.abi == 'cp314t' && '3.14t' || '3.11' }}
+          python-version: ${{ matrix.abi == 'abi3' && '3.11' || matrix.abi }}
       - uses: PyO3/maturin-action@v1
         with:
           target: ${{ matrix.system.target }}
           manylinux: ${{ matrix.system.policy }}
-          args: --release --locked --out dist ${{ matrix.abi == 'cp314t' && '-i python3.14t' || '' }}
-      - uses: actions/upload-artifact@v4
+          args: >-
+            --release --locked --out dist
+            ${{ matrix.abi != 'abi3' && format('-i python{0}', matrix.abi) || '' }}
+      - uses: actions/upload-artifact@v7
         with:
-          name: ${{ matrix.system.platform }}-${{ matrix.abi }}
+          name: wheel-${{ matrix.system.platform }}-${{ matrix.abi }}
           path: dist
 
   # Checks what every wheel holds, and installs from git and from the sdist.
@@ -92,19 +95,19 @@ jobs:
     needs: wheel
     runs-on: ubuntu-24.04
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
-          pattern: "*-{abi3,cp314t}"
+          pattern: wheel-*
           path: dist/release
           merge-multiple: true
       - run: make build
       - run: .venv/bin/maturin sdist --out dist/release
       - run: make test-install WHEELS=dist/release
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: sdist
           path: dist/release/*.tar.gz
@@ -117,7 +120,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        python: ["3.11", "3.12", "3.13", "3.14", "3.14t"]
+        python: ["3.11", "3.12", "3.13", "3.14", "3.14t", "3.15", "3.15t"]
         system:
           - { platform: manylinux-x86_64, runner: ubuntu-24.04 }
           - { platform: manylinux-aarch64, runner: ubuntu-24.04-arm }
@@ -129,13 +132,13 @@ jobs:
       run:
         shell: bash
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v6
+      - uses: actions/setup-python@v6
         with:
           python-version: ${{ matrix.python }}
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
-          name: ${{ matrix.system.platform }}-${{ matrix.python == '3.14t' && 'cp314t' || 'abi3' }}
+          name: wheel-${{ matrix.system.platform }}-${{ endsWith(matrix.python, 't') && matrix.python || 'abi3' }}
           path: dist
       - name: Let the runner's user make namespaces
         if: runner.os == 'Linux'
@@ -143,12 +146,12 @@ jobs:
       - run: cargo test --locked
       - run: python scripts/make_venv.py .venv test
       - name: Install the programs that host the library, where they all have wheels
-        if: matrix.python != '3.14t' && matrix.system.platform != 'windows-arm64'
+        if: ${{ !endsWith(matrix.python, 't') && matrix.system.platform != 'windows-arm64' }}
         run: python scripts/make_venv.py .venv hosts
       - name: Run the suite on the wheel
         env:
-          # The releases of Hermes that the tests install refuse CPython 3.14.
-          PYTEST_ADDOPTS: ${{ startsWith(matrix.python, '3.14') && '--ignore tests/hermes' || '' }}
+          # The releases of Hermes that the tests install refuse CPython 3.14 and later.
+          PYTEST_ADDOPTS: ${{ !contains('3.11 3.12 3.13', matrix.python) && '--ignore tests/hermes' || '' }}
         run: |
           # shellcheck source=/dev/null
           source .venv/*/activate
@@ -164,15 +167,15 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        python: ["3.11", "3.14"]
+        python: ["3.11", "3.15"]
         system:
           - { platform: musllinux-x86_64, runner: ubuntu-24.04 }
           - { platform: musllinux-aarch64, runner: ubuntu-24.04-arm }
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/download-artifact@v4
+      - uses: actions/checkout@v6
+      - uses: actions/download-artifact@v8
         with:
-          name: ${{ matrix.system.platform }}-abi3
+          name: wheel-${{ matrix.system.platform }}-abi3
           path: dist
       - name: Run the tests that need no private namespace, in Alpine
         run: |
@@ -196,14 +199,35 @@ jobs:
       contents: read
       id-token: write
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
       - name: Refuse a tag that is not the version in Cargo.toml
         run: |
           version=$(cargo metadata --no-deps --format-version 1 | jq -r '.packages[0].version')
           echo "The tag is $GITHUB_REF_NAME and the version is $version."
           test "$GITHUB_REF_NAME" = "v$version"
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           path: dist
           merge-multiple: true
       - uses: pypa/gh-action-pypi-publish@release/v1
+
+  # For callers that have no Python. It is a job of its own, so that `publish` cannot write here.
+  executables:
+    needs: publish
+    runs-on: ubuntu-24.04
+    permissions:
+      contents: write
+    steps:
+      - uses: actions/checkout@v6
+      - uses: actions/download-artifact@v8
+        with:
+          pattern: wheel-*-abi3
+          path: dist
+          merge-multiple: true
+      - run: python3 scripts/extract_executables.py dist executables
+      - name: Attach them to a release
+        env:
+          GH_TOKEN: ${{ github.token }}
+        run: >-
+          gh release create "$GITHUB_REF_NAME" executables/* --verify-tag
+          --notes "The changes are in CHANGELOG.md." --prerelease=${{ contains(github.ref_name, '-') }}

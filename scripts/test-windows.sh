@@ -31,7 +31,7 @@ provide "$WINEPREFIX" make_prefix
 exec 8<"$WINEPREFIX"
 flock 8
 
-# Every Rust program loads this library, so it also carries the stand-in for Ctrl+Break.
+# Every Rust program loads this library, so it also carries the stand-ins of stand_ins.c.
 x86_64-w64-mingw32-gcc -shared scripts/wine/*.c -lbcrypt -lntdll \
     -o "$WINEPREFIX/drive_c/windows/system32/bcryptprimitives.dll"
 

@@ -289,9 +289,10 @@ def test_a_stop_signal_ends_the_tree_at_once(name):
 
 def test_a_stop_signal_that_windows_cannot_send_is_refused_with_the_reason(actor):
     with pytest.raises(ValueError, match="Windows has no other"):
-        hp.Process(actor.pid).terminate_tree(stop_signal="INT")
-    with pytest.raises(OSError, match="cannot send that signal to one process"):
-        hp.Process(actor.pid).terminate_tree(stop_signal="BREAK")
+        hp.Process(actor.pid).terminate_tree(stop_signal="QUIT")
+    for name in ("INT", "BREAK"):
+        with pytest.raises(OSError, match="cannot send that signal to one process"):
+            hp.Process(actor.pid).terminate_tree(stop_signal=name)
     assert actor.finish() == (0, "", "")
 
 

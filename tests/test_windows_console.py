@@ -1,4 +1,4 @@
-"""The supervisor and its console: the events that it gets, and the Ctrl+Break that it sends.
+"""The supervisor and its console: the events that it gets, and those that it sends.
 
 Each test makes a console of its own, so that no event can reach the test runner.
 """
@@ -102,11 +102,17 @@ def test_under_run_ctrl_c_is_the_commands_own_business(below_a_caller, follow, w
     assert not state(leftover)
 
 
-@every_wrapper
+@pytest.mark.parametrize(
+    ("wrap", "options"),
+    [
+        (hp.supervised, {}),
+        (hp.contained, {"stop_signal": "BREAK"}),
+        (WRAPPERS["run with two processes"], {"stop_signal": "INT"}),
+    ],
+)
 def test_the_command_gets_ctrl_break_and_the_grace_and_its_caller_nothing(
-    below_a_caller, sleeper, wrap
+    below_a_caller, sleeper, wrap, options
 ):
-    options = {} if wrap is hp.supervised else {"stop_signal": "BREAK"}
     owner = hp.process_marker(sleeper.pid)
     server = below_a_caller(prefix(wrap, owner=owner, linger=0, grace=FOREVER, **options))
     server(ON_EVENT)
@@ -163,9 +169,33 @@ def test_alone_on_its_console_a_command_is_asked_and_then_terminated(spawn, slee
     server(ON_EVENT)
     began = time.monotonic()
     sleeper.kill()
-    assert server.hear() == CTRL_BREAK
+    assert server.hear() == CTRL_C
     assert server.popen.wait() == (143 if wrap is hp.supervised else 15)
     assert time.monotonic() - began >= grace
+
+
+@pytest.mark.parametrize(
+    ("stop_signal", "flags", "last_words"),
+    [
+        ("TERM", OWN_CONSOLE, b"saved"),
+        ("INT", OWN_CONSOLE | OWN_GROUP, b"saved"),
+        ("BREAK", OWN_CONSOLE, b""),
+    ],
+)
+def test_ctrl_c_lets_python_run_its_finally(stop_signal, flags, last_words):
+    script = """if 1:
+        import time
+        try:
+            print(flush=True)
+            time.sleep(300)
+        finally:
+            print(end="saved")
+    """
+    options = {"creationflags": flags, "stop_signal": stop_signal, "grace": FOREVER}
+    with hp.Popen([PYTHON, "-ISc", script], stdout=-1, stderr=-3, **options) as child:
+        child.stdout.readline()
+        child.stop()
+        assert child.stdout.read() == last_words
 
 
 @every_wrapper
@@ -174,7 +204,7 @@ def test_terminate_tree_lets_a_supervisor_ask_its_command(spawn, actor, wrap):
     server(ON_EVENT)
     code = "report = hp.Process(pid).terminate_tree(600); say(report.killed + report.survivors)"
     actor.start(code, pid=server.popen.pid)
-    assert server.hear() == CTRL_BREAK
+    assert server.hear() == CTRL_C
     assert server.finish()[0] == (143 if wrap is hp.supervised else 0)
     assert actor.hear() == []
 

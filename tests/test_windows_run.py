@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 
@@ -92,6 +93,25 @@ STARTS = {
 @pytest.mark.parametrize(("args", "options"), STARTS.values(), ids=STARTS)
 def test_a_start_goes_or_fails_as_in_subprocess(args, options):
     assert outcome(hp.run, args, **options) == outcome(subprocess.run, args, **options)
+
+
+@pytest.mark.parametrize("unset", [["COMSPEC"], ["COMSPEC", "SYSTEMROOT"]], ids=" and ".join)
+def test_the_shell_is_never_taken_from_the_current_folder(tmp_path, monkeypatch, unset):
+    shutil.copy(hp._executable(), tmp_path / "cmd.exe")
+    monkeypatch.chdir(tmp_path)
+    for name in unset:
+        monkeypatch.delenv(name)
+    assert outcome(hp.run, "exit 3", shell=True) == outcome(subprocess.run, "exit 3", shell=True)
+
+
+@pytest.mark.parametrize("name", ["IDLE", "ABOVE_NORMAL", "HIGH"])
+@pytest.mark.parametrize("cleanup", [None, NOTHING], ids=["no cleanup", "a cleanup"])
+def test_a_priority_class_reaches_the_command(name, cleanup):
+    flags = getattr(subprocess, f"{name}_PRIORITY_CLASS")
+    code = "from ctypes import *; print(windll.kernel32.GetPriorityClass(c_void_p(-1)))"
+    argv, options = [PYTHON, "-ISc", code], {"creationflags": flags, "stdout": -1}
+    assert int(hp.run(argv, cleanup=cleanup, **options).stdout) == flags
+    assert int(subprocess.run(hp.contained(argv, cleanup=cleanup), **options).stdout) == flags
 
 
 def test_a_suspended_start_is_refused_with_the_reason():

@@ -76,13 +76,23 @@ def _command(args: Any, executable: Any, shell: bool) -> list[str]:
     program = None if executable is None else os.path.abspath(os.fsdecode(executable))
     if shell:
         line = args if isinstance(args, str) else subprocess.list2cmdline(args)
-        program = program or os.environ.get("COMSPEC") or _find("cmd.exe") or "cmd.exe"
+        program = program or _shell()
         return ["--executable", program, "--", program, f'/c "{line}"']
     if isinstance(args, str):
         name, tail = _split(args)
         return ["--executable", program or _find(name) or name, "--", name, *filter(None, [tail])]
     name, *words = [os.fsdecode(word) for word in args] or [""]
     return ["--", program or _find(name) or name, *words]
+
+
+def _shell() -> str:
+    """As `subprocess` chooses it. A search could find a `cmd.exe` in the current folder."""
+    if shell := os.environ.get("COMSPEC"):
+        return shell
+    shell = os.path.join(os.environ.get("SYSTEMROOT", ""), "System32", "cmd.exe")
+    if not os.path.isabs(shell):
+        raise FileNotFoundError("shell not found: neither %ComSpec% nor %SystemRoot% is set")
+    return shell
 
 
 def _split(line: str) -> tuple[str, str]:

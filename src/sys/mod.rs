@@ -84,7 +84,7 @@ pub const OS: crate::model::facts::Os = if cfg!(windows) {
 
 /// What `signal_number` accepts, in the words of an error message.
 pub const SIGNAL_CHOICE: &str = match OS {
-    crate::model::facts::Os::Windows => "TERM, KILL or BREAK (Windows has no other)",
+    crate::model::facts::Os::Windows => "TERM, KILL, INT or BREAK (Windows has no other)",
     _ => "a signal's name or number",
 };
 

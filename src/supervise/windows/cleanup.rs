@@ -31,5 +31,5 @@ pub fn run(plan: &Plan, job: &Job, waiter: &Waiter) {
             warn(format_args!("the cleanup {name:?} is ended after {} s", CLEANUP_LIMIT.as_secs()))
         }
     }
-    end_members(job, waiter, None, Some(plan.grace));
+    end_members(job, waiter, sys::TERM, None, plan.grace);
 }

@@ -7,7 +7,6 @@ use std::os::windows::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 
-use super::has_own_group;
 use crate::model::pid::Pid;
 use crate::supervise::Plan;
 use crate::supervise::report::StartReport;
@@ -17,8 +16,8 @@ use crate::sys;
 const RUNNABLE: &str = ".COM;.EXE;.BAT;.CMD";
 
 /// Starts the command, and tells `Popen` which process it is.
-pub fn start(plan: &Plan, report: &StartReport) -> io::Result<Child> {
-    let group = if has_own_group(plan) { sys::CREATE_NEW_PROCESS_GROUP } else { 0 };
+pub fn start(plan: &Plan, report: &StartReport, has_own_group: bool) -> io::Result<Child> {
+    let group = if has_own_group { sys::CREATE_NEW_PROCESS_GROUP } else { 0 };
     let program = plan.executable.as_ref().unwrap_or(&plan.command[0]);
     let prepare = |command: &mut Command| {
         for word in &plan.command[1..] {
@@ -58,7 +57,7 @@ pub fn spawn(program: &OsStr, flags: u32, prepare: impl Fn(&mut Command)) -> io:
     let detached = if sys::console_processes().is_empty() { sys::DETACHED_PROCESS } else { 0 };
     let attempt = |program: &OsStr| {
         let mut command = Command::new(program);
-        prepare(command.creation_flags(flags | detached));
+        prepare(command.creation_flags(flags | detached | sys::priority_class()));
         command.spawn()
     };
     attempt(program).or_else(|error| search(program).map_or(Err(error), |it| attempt(it.as_ref())))

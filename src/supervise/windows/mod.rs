@@ -1,8 +1,8 @@
 //! The supervisor on Windows: one process in a job object, which the kernel empties when that
 //! process ends for any reason. For a `cleanup` there is a second process: see front.rs.
 //!
-//! The only request to end that a console program hears is Ctrl+Break. Where that could reach a
-//! process outside the job, there is no request and no grace: the job's members are terminated.
+//! The only requests to end that a console program hears are Ctrl+C and Ctrl+Break. Where those
+//! could reach a process outside the job, there is no request and no grace: the job's members are terminated.
 
 mod cleanup;
 pub mod front;
@@ -40,22 +40,31 @@ pub fn run(
     status.unwrap_or_else(|error| report.failed(plan, &error))
 }
 
-/// In a process group of its own the command can be sent Ctrl+Break, but no longer hears Ctrl+C.
-fn has_own_group(plan: &Plan) -> bool {
-    plan.mode == Mode::Supervise || plan.stop_signal == sys::BREAK
-}
-
 fn supervise(plan: &Plan, owner: Option<&Subject>, report: &StartReport) -> io::Result<i32> {
     let (job, waiter) = (Job::enter(plan.scope != Scope::Tree)?, Waiter::new()?);
     if waiter.front_is_gone() {
         return Ok(OWN_FAILURE);
     }
-    let mut command = match launch::start(plan, report) {
+    let is_alone = sys::is_alone_on_console();
+    if is_alone {
+        sys::hear_ctrl_c();
+    }
+    // In a process group of its own the command can be sent Ctrl+Break, but no longer hears Ctrl+C.
+    let heeds_console =
+        plan.mode == Mode::Supervise || [sys::INT, sys::BREAK].contains(&plan.stop_signal);
+    let has_own_group = heeds_console && !is_alone;
+    let mut command = match launch::start(plan, report, has_own_group) {
         Ok(command) => command,
         Err(error) => return Ok(report.cannot_run(plan, &error)),
     };
     sys::release_streams();
-    let own_status = await_end(plan, &waiter, &mut command, owner);
+    let own_status = await_end(
+        plan,
+        &waiter,
+        &mut command,
+        owner,
+        has_own_group || plan.mode == Mode::Supervise,
+    );
     if waiter.front_is_gone() {
         let _ = command.kill();
     }
@@ -65,8 +74,8 @@ fn supervise(plan: &Plan, owner: Option<&Subject>, report: &StartReport) -> io::
     if exit_code(&mut command).is_some_and(|code| !has_crashed(code)) {
         waiter.outwait(&job, plan.linger, Waiter::is_impatient);
     }
-    let leader = Pid::new(command.id()).filter(|_| has_own_group(plan));
-    end_members(&job, &waiter, leader, (plan.stop_signal != sys::KILL).then_some(plan.grace));
+    let leader = Pid::new(command.id()).filter(|_| has_own_group);
+    end_members(&job, &waiter, plan.stop_signal, leader, plan.grace);
     cleanup::run(plan, &job, &waiter);
     Ok(own_status.or_else(|| exit_code(&mut command)).unwrap_or(OWN_FAILURE))
 }
@@ -78,10 +87,11 @@ fn await_end(
     waiter: &Waiter,
     command: &mut Child,
     owner: Option<&Subject>,
+    heeds_console: bool,
 ) -> Option<i32> {
     let timeout = plan.timeout.map_or(Deadline::NEVER, Deadline::after);
     // A command in our own group gets each console event itself, and decides what that means.
-    let request = || waiter.request(has_own_group(plan));
+    let request = || waiter.request(heeds_console);
     let status = match waiter.wait(command, owner, timeout, request) {
         Outcome::Exited => return None,
         Outcome::TimedOut => return Some(TIMED_OUT),
@@ -97,9 +107,9 @@ fn await_end(
     (plan.mode == Mode::Supervise).then_some(status)
 }
 
-/// Ctrl+Break and the grace, if there is one and the event is safe, and then `TerminateProcess`.
-fn end_members(job: &Job, waiter: &Waiter, leader: Option<Pid>, grace: Option<Duration>) {
-    if let Some(grace) = grace.filter(|_| job.send_break(leader)) {
+/// A console event and the grace, if the event is safe, and then `TerminateProcess`.
+fn end_members(job: &Job, waiter: &Waiter, signal: i32, leader: Option<Pid>, grace: Duration) {
+    if signal != sys::KILL && job.ask_to_end(signal, leader) {
         waiter.outwait(job, grace, |_| false);
     }
     let survivors = Vec::from_iter(job.clear(KILL_PATIENCE).iter().map(Pid::to_string));

@@ -10,11 +10,10 @@ use windows_sys::Win32::System::Console::{
 };
 use windows_sys::core::BOOL;
 
-use super::{BREAK, raw};
+use super::{BREAK, INT, front, raw};
 use crate::model::pid::Pid;
 
 const HUP: i32 = 1;
-const INT: i32 = 2;
 
 static REACT: OnceLock<Box<dyn Fn(i32) + Send + Sync>> = OnceLock::new();
 
@@ -56,8 +55,32 @@ pub fn console_processes() -> Vec<Pid> {
     }
 }
 
-/// Sends Ctrl+Break to the process group of `leader`, or with `None` to the whole console.
-pub(super) fn send_break(leader: Option<Pid>) -> bool {
+/// The processes on our console, except the supervisor's own.
+pub(super) fn others() -> impl Iterator<Item = Pid> {
+    let ours = [Some(Pid::current()), front().map(|front| front.pid)];
+    console_processes().into_iter().filter(move |pid| !ours.contains(&Some(*pid)))
+}
+
+/// Whether the supervisor has a console that it shares with nobody.
+pub fn is_alone_on_console() -> bool {
+    !console_processes().is_empty() && others().next().is_none()
+}
+
+/// Stops ignoring Ctrl+C, here and in the children that are started from now on.
+pub fn hear_ctrl_c() {
     // SAFETY: the call takes no pointer.
-    unsafe { GenerateConsoleCtrlEvent(CTRL_BREAK_EVENT, leader.map_or(0, Pid::get) as u32) != 0 }
+    unsafe { SetConsoleCtrlHandler(None, 0) };
+}
+
+/// Sends Ctrl+Break for `BREAK`, and otherwise Ctrl+C, to the whole console.
+pub(super) fn send_to_all(signal: i32) -> bool {
+    let event = if signal == BREAK { CTRL_BREAK_EVENT } else { CTRL_C_EVENT };
+    // SAFETY: the call takes no pointer.
+    unsafe { GenerateConsoleCtrlEvent(event, 0) != 0 }
+}
+
+/// Ctrl+Break is the only event that can be sent to one process group.
+pub(super) fn send_break(leader: Pid) -> bool {
+    // SAFETY: the call takes no pointer.
+    unsafe { GenerateConsoleCtrlEvent(CTRL_BREAK_EVENT, leader.get() as u32) != 0 }
 }

@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use windows_sys::Win32::Foundation::{HANDLE, NTSTATUS, STATUS_PROCESS_IS_TERMINATING};
 use windows_sys::Win32::System::Threading::{
-    INFINITE, PROCESS_QUERY_LIMITED_INFORMATION, PROCESS_SUSPEND_RESUME, PROCESS_SYNCHRONIZE,
-    PROCESS_TERMINATE,
+    GetCurrentProcess, GetPriorityClass, PROCESS_QUERY_LIMITED_INFORMATION, PROCESS_SUSPEND_RESUME,
+    PROCESS_SYNCHRONIZE, PROCESS_TERMINATE,
 };
 
 use super::{events, raw, snapshot};
@@ -22,7 +22,9 @@ pub const KILL: i32 = 9;
 pub const TERM: i32 = 15;
 pub const CONT: i32 = 18;
 pub const STOP: i32 = 19;
-/// Python's `signal.SIGBREAK`. Only a supervisor sends it: see `Job::send_break`.
+/// Ctrl+C. Only a supervisor sends it: see `Job::ask_to_end`.
+pub const INT: i32 = 2;
+/// Ctrl+Break, which is Python's `signal.SIGBREAK`. Only a supervisor sends it.
 pub const BREAK: i32 = 21;
 /// Sets a supervisor's named event: see events.rs. No system has a signal with this number.
 pub const END_REQUEST: i32 = 0x4850;
@@ -31,7 +33,7 @@ pub const END_REQUEST: i32 = 0x4850;
 pub fn signal_number(value: &Value<'_>) -> Option<i32> {
     let text = value.text().unwrap_or_default().to_ascii_uppercase();
     let name = text.strip_prefix("SIG").unwrap_or(&text);
-    let mut known = [("TERM", TERM), ("KILL", KILL), ("BREAK", BREAK)].into_iter();
+    let mut known = [("TERM", TERM), ("KILL", KILL), ("INT", INT), ("BREAK", BREAK)].into_iter();
     known.find(|it| it.0 == name || value.number() == Some(it.1.into())).map(|it| it.1)
 }
 
@@ -45,6 +47,12 @@ pub fn resume(pid: Pid) {
 pub fn resume_process(process: &impl AsRawHandle) -> Result<()> {
     // SAFETY: the handle is open.
     raw::check_status(unsafe { NtResumeProcess(process.as_raw_handle()) })
+}
+
+/// This process's priority class, as a creation flag. A child inherits only the two lowest classes.
+pub fn priority_class() -> u32 {
+    // SAFETY: the calls take no pointer.
+    unsafe { GetPriorityClass(GetCurrentProcess()) }
 }
 
 // windows-sys lacks these. The first is `TerminateProcess`, without its habit of reporting a
@@ -107,9 +115,7 @@ impl Handle {
 
     pub fn sleep(&self, timeout: Option<Duration>) -> bool {
         let Pin::Object(process) = &self.pin else { return false };
-        // Rounded up, or the last millisecond of a wait would spin.
-        let milliseconds = timeout.and_then(|it| it.as_nanos().div_ceil(1_000_000).try_into().ok());
-        matches!(raw::ends_within(process, milliseconds.unwrap_or(INFINITE)), Ok(false))
+        matches!(raw::ends_within(process, raw::milliseconds(timeout)), Ok(false))
     }
 
     pub fn unique(&self) -> Result<Option<u64>> {

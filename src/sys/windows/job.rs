@@ -18,7 +18,7 @@ use windows_sys::Win32::System::Threading::{
     PROCESS_SYNCHRONIZE, PROCESS_TERMINATE, TerminateProcess,
 };
 
-use super::{TERM, console, console_processes, front, raw};
+use super::{BREAK, TERM, console, raw};
 use crate::model::pid::Pid;
 
 /// A job that holds this process and all that it starts. Its one handle is closed only by our end,
@@ -71,23 +71,23 @@ impl Job {
         self.others().all(|pid| matches!(self.member(pid, 0), Ok(None)))
     }
 
-    /// Sends Ctrl+Break to the members on our console, unless it could reach another process.
-    /// `leader` is a member that leads a process group. Returns whether it was sent.
-    pub fn send_break(&self, leader: Option<Pid>) -> bool {
-        let ours = [Some(Pid::current()), front().map(|front| front.pid)];
-        let attached = console_processes().into_iter().filter(|it| !ours.contains(&Some(*it)));
+    /// Sends a console event to the members on our console, unless it could reach another process.
+    /// Returns whether it was sent.
+    ///
+    /// The event is Ctrl+C, unless `signal` is `BREAK` or there is a `leader`: a member that leads a
+    /// process group, and so ignores Ctrl+C.
+    pub fn ask_to_end(&self, signal: i32, leader: Option<Pid>) -> bool {
         let (members, strangers): (Vec<_>, Vec<_>) =
-            attached.partition(|pid| matches!(self.member(*pid, 0), Ok(Some(_))));
+            console::others().partition(|pid| matches!(self.member(*pid, 0), Ok(Some(_))));
         if strangers.is_empty() {
-            return !members.is_empty() && console::send_break(None);
+            return !members.is_empty() && console::send_to_all(leader.map_or(signal, |_| BREAK));
         }
         // With the id of a process that is not attached, the event can reach the whole console.
         let Some(leader) = leader.filter(|leader| members.contains(leader)) else { return false };
         // A process that has broken away from the job is still in the leader's group.
         let start = |pid| super::status(pid).ok()?.live()?.start;
         let is_older = |pid: &Pid| start(*pid).zip(start(leader)).is_some_and(|(it, of)| it < of);
-        (!self.may_break_away || strangers.iter().all(is_older))
-            && console::send_break(Some(leader))
+        (!self.may_break_away || strangers.iter().all(is_older)) && console::send_break(leader)
     }
 
     /// Terminates the other members and waits for them, which `TerminateJobObject` would not do.

@@ -22,13 +22,13 @@ use std::time::{Duration, UNIX_EPOCH};
 
 pub use super::non_linux::*;
 pub use cmdline::cmdline;
-pub use console::{console_processes, on_console_signal};
+pub use console::{console_processes, hear_ctrl_c, is_alone_on_console, on_console_signal};
 pub use environment::variable;
 pub use events::{announce_cleanup, is_cleaning_up, on_end_request};
 pub use exit::{at_exit, exit_now};
 pub use front::{FRONT_VARIABLE, front, take_front};
-pub use handle::{BREAK, CONT, END_REQUEST, KILL, STOP, TERM};
-pub use handle::{Handle, resume, resume_process, signal_number, status};
+pub use handle::{BREAK, CONT, END_REQUEST, INT, KILL, STOP, TERM};
+pub use handle::{Handle, priority_class, resume, resume_process, signal_number, status};
 pub use job::Job;
 pub use lock_file::{LockFile, outwait_readers};
 pub use parent::{parent, parent_or_launcher};

@@ -7,6 +7,7 @@ use std::os::windows::ffi::OsStringExt;
 use std::os::windows::io::{AsRawHandle, HandleOrNull, OwnedHandle};
 use std::path::PathBuf;
 use std::ptr::null_mut;
+use std::time::Duration;
 
 use windows_sys::Wdk::System::Threading::{
     NtQueryInformationProcess, PROCESSINFOCLASS, ProcessBasicInformation,
@@ -19,7 +20,7 @@ use windows_sys::Win32::System::Registry::{
     HKEY_LOCAL_MACHINE, RRF_RT_REG_SZ, RRF_SUBKEY_WOW6464KEY, RegGetValueW,
 };
 use windows_sys::Win32::System::Threading::{
-    GetProcessTimes, OpenProcess, PROCESS_BASIC_INFORMATION, QueryFullProcessImageNameW,
+    GetProcessTimes, INFINITE, OpenProcess, PROCESS_BASIC_INFORMATION, QueryFullProcessImageNameW,
     WaitForSingleObject,
 };
 use windows_sys::core::{BOOL, w};
@@ -62,6 +63,11 @@ pub fn open(pid: Pid, rights: u32) -> Result<Option<OwnedHandle>> {
         Err(error) if error.raw_os_error() == Some(ERROR_INVALID_PARAMETER as i32) => Ok(None),
         opened => opened.map(Some),
     }
+}
+
+/// A timeout for a wait. It is rounded up, or the last millisecond of the wait would spin.
+pub fn milliseconds(timeout: Option<Duration>) -> u32 {
+    timeout.and_then(|it| it.as_nanos().div_ceil(1_000_000).try_into().ok()).unwrap_or(INFINITE)
 }
 
 /// Waits on the handle. `GetExitCodeProcess` would take the exit code 259 for "still running".

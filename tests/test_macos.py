@@ -2,9 +2,12 @@
 
 import functools
 import os
+import platform
 import select
 import signal
 import socket
+import subprocess
+import sys
 import threading
 
 import psutil
@@ -73,7 +76,7 @@ def test_a_process_is_gone_only_once_its_lock_and_its_port_are_free(actor, tmp_p
 @every_wrapper
 @pytest.mark.parametrize(
     "traits",
-    ["setsid,untagged", "orphan,setsid"],
+    ["setsid,untagged", "orphan,setsid,closed"],
     ids=["by the parent's unique number", "by the tag"],
 )
 def test_a_process_in_another_session_is_found_after_the_command_has_exited(wrap, traits):
@@ -89,12 +92,48 @@ def test_an_untagged_orphan_is_found_by_the_commands_group():
         assert (family.popen.wait(), family.living()) == (7, [])
 
 
-def test_with_a_session_of_its_own_run_finds_an_orphan_that_is_one_of_apples_programs():
-    """Those hide their environment, and an orphan's exec erases the record of its parent."""
-    for _ in range(20):
-        script, options = "sleep 600 >&- 2>&- & echo $!", {"start_new_session": True, "linger": 0}
-        done = hp.run(script, shell=True, capture_output=True, **options)
+@pytest.mark.parametrize("script", ["{}", "({})", "{}; exec true", "sh -c '{}'; :"])
+def test_an_orphan_that_is_one_of_apples_programs_is_found_by_the_pipe(script, monkeypatch):
+    """Those hide their environment, and an orphan's exec erases its parent's unique number."""
+    kernels.model_without(monkeypatch, "p_orig_ppidversion")
+    script = script.format("sleep 600 >&- 2>&- & echo $!")
+    for _ in range(5):
+        done = hp.run(script, shell=True, capture_output=True, linger=0)
         assert hp.is_gone(done.stdout, None)
+
+
+def test_an_orphan_without_the_pipe_is_found_by_its_original_parents_version():
+    if sys.platform == "darwin" and [*map(int, platform.release().split("."))] < [24, 4]:
+        pytest.skip("the kernel records that version from macOS 15.4 on")
+    code = """if 1:
+        import os, signal
+        parent, keeper = os.getpid(), os.getppid()
+        os.kill(keeper, signal.SIGSTOP)  # Or it might see the orphan before the exec.
+        if not os.fork():
+            os.closerange(3, 256)
+            while os.getppid() == parent:
+                pass
+            os.execl("/bin/sh", "sh", "-c", f"echo $$ {keeper}; exec sleep 600")
+    """
+    argv = hp.contained([PYTHON, "-ISc", code], linger=FOREVER, grace=FOREVER)
+    with subprocess.Popen(argv, stdout=subprocess.PIPE) as wrapper:
+        orphan, keeper = (hp.Process(int(pid)) for pid in wrapper.stdout.readline().split())
+        keeper.send_signal(signal.SIGCONT)
+        wrapper.terminate()
+        wrapper.wait()
+        assert not orphan.is_alive()
+
+
+def test_the_pipe_is_the_only_descriptor_that_the_command_gains():
+    code = "import os; print([fd for fd in range(256) if os.path.exists(f'/dev/fd/{fd}')])"
+    assert hp.run([PYTHON, "-ISc", code], capture_output=True).stdout == b"[0, 1, 2, 200]\n"
+
+
+@pytest.mark.parametrize("name", ["QUIT", "ILL", "TRAP", "ABRT", "FPE", "BUS", "SEGV", "SYS"])
+def test_the_wrapper_does_not_crash_with_its_command(name):
+    """It would get a crash report of its own, whatever its limit on core files."""
+    argv = hp.contained(["sh", "-c", f"ulimit -c 0; kill -{name} $$"])
+    assert subprocess.call(argv) == 128 + getattr(signal, f"SIG{name}")
 
 
 @pytest.mark.parametrize("scope", ["tree", "group"])

@@ -119,7 +119,10 @@ def test_statuses(ending, tmp_path):
         argv = wrap(["sh", "-c", f"ulimit -c 0; {ending}"])
         return subprocess.call(["sh", "-c", script, "sh", *argv], cwd=tmp_path)
 
-    assert same(scenario) == (-signal.SIGSEGV if "kill" in ending else int(ending.split()[1]))
+    if "kill" in ending and MACOS:
+        assert scenario(wrapped) == 128 + signal.SIGSEGV
+    else:
+        assert same(scenario) == (-signal.SIGSEGV if "kill" in ending else int(ending.split()[1]))
     assert os.listdir(tmp_path) == []
 
 

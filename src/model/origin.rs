@@ -4,12 +4,23 @@ use std::collections::BTreeSet;
 
 use crate::model::pid::Pid;
 
-/// A process's unique number and that of its parent. Each is `None` where the system hides it.
+/// The numbers of a process and of its parent. Each is `None` where the system hides it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Origin {
     pub pid: Pid,
     pub unique: Option<u64>,
+    /// An orphan's exec replaces it with that of the process that has adopted it.
     pub parent: Option<u64>,
+    /// As unique as `unique`, but each exec gives the process a new one.
+    pub version: Option<u32>,
+    /// The parent's `version` at the fork. Nothing replaces it.
+    pub parent_version: Option<u32>,
+}
+
+impl Origin {
+    pub fn hidden(pid: Pid) -> Self {
+        Self { pid, unique: None, parent: None, version: None, parent_version: None }
+    }
 }
 
 /// An ancestor and its known descendants, those that have ended too, by their unique numbers.
@@ -17,15 +28,18 @@ pub struct Origin {
 pub struct Lineage {
     ancestor: Option<u64>,
     members: BTreeSet<u64>,
+    /// Each version that a member has been seen with.
+    versions: BTreeSet<u32>,
 }
 
 impl Lineage {
     pub fn of(ancestor: Option<u64>) -> Self {
-        Self { ancestor, members: ancestor.into_iter().collect() }
+        Self { ancestor, members: ancestor.into_iter().collect(), ..Self::default() }
     }
 
-    pub fn add(&mut self, unique: Option<u64>) {
-        self.members.extend(unique);
+    pub fn add(&mut self, origin: &Origin) {
+        self.members.extend(origin.unique);
+        self.versions.extend(origin.version);
     }
 
     pub fn contains(&self, unique: Option<u64>) -> bool {
@@ -37,12 +51,15 @@ impl Lineage {
         origin.unique.zip(self.ancestor).is_none_or(|(unique, ancestor)| unique > ancestor)
     }
 
-    /// Adds each of `origins` that descends from a member.
+    /// Adds each of `origins` that descends from a member, and notes the versions of the members.
     pub fn grow(&mut self, origins: &mut [Origin]) {
         // A parent's number is lower than its child's, so one pass in this order is enough.
         origins.sort_by_key(|origin| origin.unique);
         for origin in origins {
-            self.add(origin.unique.filter(|_| self.contains(origin.parent)));
+            let by_version = origin.parent_version.is_some_and(|it| self.versions.contains(&it));
+            if by_version || self.contains(origin.parent) || self.contains(origin.unique) {
+                self.add(origin);
+            }
         }
     }
 }
@@ -52,7 +69,7 @@ mod tests {
     use super::*;
 
     fn origin(unique: Option<u64>, parent: Option<u64>) -> Origin {
-        Origin { pid: Pid::new(9).unwrap(), unique, parent }
+        Origin { unique, parent, ..Origin::hidden(Pid::new(9).unwrap()) }
     }
 
     #[test]
@@ -63,6 +80,21 @@ mod tests {
         lineage.grow(&mut [origin(Some(17), Some(13)), origin(Some(18), None), origin(None, None)]);
         assert_eq!(lineage.members, [10, 12, 13, 17].into());
         assert!(!lineage.contains(None));
+    }
+
+    #[test]
+    fn an_orphan_that_has_called_exec_is_found_by_any_version_that_its_parent_was_seen_with() {
+        let versioned = |(unique, parent, version, parent_version)| Origin {
+            version: Some(version),
+            parent_version,
+            ..origin(Some(unique), Some(parent))
+        };
+        let mut lineage = Lineage::of(Some(10));
+        lineage.grow(&mut [(11, 10, 50, None)].map(versioned));
+        let orphans = [(12, 1, 60, Some(50)), (13, 1, 61, Some(51)), (14, 1, 62, Some(52))];
+        lineage.grow(&mut [(11, 1, 51, None), (15, 1, 63, None)].map(versioned));
+        lineage.grow(&mut orphans.map(versioned));
+        assert_eq!(lineage.members, [10, 11, 12, 13].into());
     }
 
     #[test]

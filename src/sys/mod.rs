@@ -34,6 +34,7 @@
 //! | `Family::default().children(Pid) -> Result<Vec<Pid>>` | Candidates; may reuse one snapshot. |
 //! | `origin(Pid) -> Result<Option<Origin>>` | POSIX only: its unique number and its parent's. |
 //! | `origins(&[Pid]) -> Result<Vec<Origin>>` | Of all, or else of those groups. Empty on Linux. |
+//! | `MarkerPipe` | POSIX only: a pipe that descendants inherit. There is none on Linux. |
 //! | `adopt_orphans() -> bool` | POSIX only: become a subreaper, if there is such a thing. |
 //! | `Signals` | POSIX only: the supervisor's blocked signals, as a descriptor. |
 //! | `Poller::new() -> Result<Poller>` | Waits for many processes. `Send + Sync`. |

@@ -10,7 +10,8 @@ process. A member prints `PATH ready PID` once its traits hold and its children 
     setsid   has a session of its own
     setpgid  has a process group of its own
     orphan   is forked twice, so its parent has ended
-    untagged calls exec without the tags in its environment; it can have no children
+    closed   closes every descriptor above stderr
+    untagged as `closed`, and calls exec without its tags; it can have no children
     thread   is started by a thread of its parent
     stop     stops itself once it is ready
     breed    keeps forking, with at most BROOD children at a time
@@ -152,6 +153,8 @@ def live(path):
         os.setsid()
     if "setpgid" in traits:
         os.setpgid(0, 0)
+    if "closed" in traits or "untagged" in traits:
+        os.closerange(3, 256)
     if "untagged" in traits:
         drop_tags(path, set(traits) - {"untagged", "setsid", "setpgid"})
     signal.signal(signal.SIGTERM, term_handler(path, traits))

@@ -1,8 +1,9 @@
 //! Finding the command's descendants on macOS, where launchd adopts every orphan.
 //!
 //! A process is the command's if any of these holds:
-//! - Its parent's unique number is that of the keeper, or of a process that is the command's.
-//! - It has this supervisor's tag in its environment.
+//! - Its parent's unique number or version is that of the keeper, or of a process that is the command's.
+//! - It holds this supervisor's pipe, which a shell passes on, but Python and Node do not.
+//! - It has this supervisor's tag in its environment, which Apple's own programs hide.
 //! - It is in the group or the session that has the command's PID, and that number is provably still
 //!   the command's.
 //! - It is in a group that this process has created, as what `cleanup` leaves is.
@@ -24,6 +25,7 @@ use crate::sys::{self, unless_refused};
 pub struct Strays {
     /// The name of the tag's variable.
     tag: String,
+    pipe: Option<sys::MarkerPipe>,
     /// The group that the caller chose. Under `run` the command shares it with strangers, so it is
     /// only ever a place to search.
     callers_group: Option<Pid>,
@@ -40,7 +42,8 @@ impl Strays {
             let tag = tags::variable_name(tag.as_bytes());
             let owner = process_marker(front).map(|marker| marker.to_string());
             exec::set_variable(&tag, &owner.unwrap_or_default());
-            Self { tag, callers_group: groups::own_group(), lineage: RefCell::default() }
+            let pipe = sys::MarkerPipe::open();
+            Self { tag, pipe, callers_group: groups::own_group(), lineage: RefCell::default() }
         })
     }
 
@@ -48,6 +51,7 @@ impl Strays {
     pub fn descend_from(&self, keeper: Pid) {
         let origin = sys::origin(keeper).ok().flatten();
         self.lineage.replace(Lineage::of(origin.and_then(|origin| origin.unique)));
+        self.note(keeper);
     }
 
     /// Notes the command while it exists, so that its children are known after launchd has reaped it.
@@ -72,6 +76,7 @@ impl Strays {
             let Some(candidate) = identify(origin)? else { continue };
             let is_ours = lineage.contains(origin.unique)
                 || (own_group.is_some() && Fence::Group(own_group).contains(candidate.1))
+                || self.holds_pipe(&candidate.0)?
                 || self.is_tagged(&candidate.0)?;
             if is_ours { &mut found } else { &mut others }.push(candidate);
         }
@@ -81,9 +86,15 @@ impl Strays {
         if children::exists(Among::Only(command)) || found.iter().any(still_led) {
             found.extend(others.into_iter().filter(|(_, status)| is_led_by(command, *status)));
         }
-        found.iter().for_each(|(process, _)| lineage.add(process.marker.identity.unique));
+        let pids = BTreeSet::from_iter(found.iter().map(|(process, _)| process.marker.pid));
+        origins.iter().filter(|it| pids.contains(&it.pid)).for_each(|it| lineage.add(it));
         found.sort_by_key(|(process, _)| birth_order(&process.marker));
         Ok(found)
+    }
+
+    fn holds_pipe(&self, process: &Process) -> io::Result<bool> {
+        let Some(pipe) = &self.pipe else { return Ok(false) };
+        Ok(unless_refused(process.read(|pid| pipe.is_held_by(pid)))?.flatten() == Some(true))
     }
 
     fn is_tagged(&self, process: &Process) -> io::Result<bool> {

@@ -103,6 +103,19 @@ pub fn origin(_pid: Pid) -> io::Result<Option<Origin>> {
     Ok(None)
 }
 
+/// A subreaper needs no pipe to know its descendants by.
+pub enum MarkerPipe {}
+
+impl MarkerPipe {
+    pub fn open() -> Option<Self> {
+        None
+    }
+
+    pub fn is_held_by(&self, _pid: Pid) -> io::Result<bool> {
+        match *self {}
+    }
+}
+
 pub fn origins(_groups: &[Pid]) -> io::Result<Vec<Origin>> {
     Ok(Vec::new())
 }

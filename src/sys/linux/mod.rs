@@ -19,7 +19,7 @@ mod witness;
 pub(super) use anchor::LockAnchor;
 pub use clock::{boot_time, clock_offset, outlast_start, start_clock};
 pub use environment::{all_pids, variable};
-pub use family::{Family, adopt_orphans, origin, origins};
+pub use family::{Family, MarkerPipe, adopt_orphans, origin, origins};
 pub use features::features;
 pub use handle::Handle;
 pub use poller::{Poller, Registration};

@@ -81,7 +81,9 @@ pub struct Numbers {
     pub parent: u64,
     /// `p_idversion`, which is new at each fork and each exec.
     pub version: u32,
-    _reserved: [u32; 5],
+    /// `p_orig_ppidversion`: the parent's `version` at the fork, for good. 0 before macOS 15.4.
+    pub parent_version: u32,
+    _reserved: [u32; 4],
 }
 
 /// Which processes `numbers` finds. One that has begun to exit counts as a zombie here.
@@ -104,6 +106,19 @@ pub fn numbers(pid: Pid, among: Among) -> Result<Option<Numbers>> {
         (1.., _) => Ok(Some(numbers)),
         (_, Errno::ESRCH) => Ok(None),
         (_, error) => Err(error.into()),
+    }
+}
+
+/// What tells the pipe end at that descriptor from all other open ones. EBADF if it is no pipe.
+pub fn pipe_handle(pid: Pid, descriptor: c_int) -> Result<u64> {
+    const PROC_PIDFDPIPEINFO: c_int = 6;
+    // `struct pipe_fdinfo`, which has `pipe_handle` at byte 160.
+    let mut reply = [0_u64; 23];
+    let (buffer, size) = (reply.as_mut_ptr().cast(), size_of_val(&reply) as c_int);
+    // SAFETY: `buffer` has `size` writable bytes.
+    match unsafe { libc::proc_pidfdinfo(pid.get(), descriptor, PROC_PIDFDPIPEINFO, buffer, size) } {
+        1.. => Ok(reply[20]),
+        _ => Err(Error::last_os_error()),
     }
 }
 

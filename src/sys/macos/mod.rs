@@ -5,6 +5,7 @@ mod channel;
 mod handle;
 mod kernel;
 mod kqueue;
+mod marker_pipe;
 mod origins;
 mod poller;
 mod signals;
@@ -18,10 +19,11 @@ use std::io::{ErrorKind, Result};
 pub use super::non_linux::*;
 pub use handle::Handle;
 pub use kernel::start_clock;
+pub use marker_pipe::MarkerPipe;
 pub use origins::{origin, origins};
 pub use poller::{Poller, Registration};
 pub use signals::{END_REQUEST, Mask, Signals};
-pub(super) use signals::{forbid_core_dump, set_default_action};
+pub(super) use signals::{is_crash, set_default_action};
 pub(super) use table::live_processes;
 pub use table::{activity, all_pids, cmdline, name, parent, status, tracer, variable};
 #[allow(unused_imports)]
@@ -89,7 +91,7 @@ pub fn features() -> Vec<Feature> {
         Feature {
             name: "subreaper",
             available: adopt_orphans(),
-            without: "the supervisor misses an orphan that has left the session and hides its environment",
+            without: "the supervisor misses an orphan that has lost its parent, its descriptors and its environment",
         },
     ];
     id_features().into_iter().chain(own).collect()

@@ -11,12 +11,16 @@ use crate::sys::unless_refused;
 
 /// `None` if nothing has the PID. A zombie still has an origin.
 pub fn origin(pid: Pid) -> Result<Option<Origin>> {
-    let (unique, parent) = match unless_refused(kernel::numbers(pid, Among::ZombiesToo))? {
-        Some(Some(numbers)) => (Some(numbers.unique), Some(numbers.parent)),
-        Some(None) => return Ok(None),
-        None => (None, None),
+    let Some(numbers) = unless_refused(kernel::numbers(pid, Among::ZombiesToo))? else {
+        return Ok(Some(Origin::hidden(pid)));
     };
-    Ok(Some(Origin { pid, unique, parent }))
+    Ok(numbers.map(|numbers| Origin {
+        pid,
+        unique: Some(numbers.unique),
+        parent: Some(numbers.parent),
+        version: Some(numbers.version),
+        parent_version: Some(numbers.parent_version).filter(|version| *version != 0),
+    }))
 }
 
 /// The origin of every process or, in a sandbox that will not list them, of those in `groups`.

@@ -47,9 +47,10 @@ pub fn set_default_action(signal: i32) {
     unsafe { libc::signal(signal, libc::SIG_DFL) };
 }
 
-pub fn forbid_core_dump() {
-    // SAFETY: the pointer is to an `rlimit`.
-    unsafe { libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 }) };
+/// Whether a death by this signal makes the system file a crash report. No core limit prevents that.
+pub fn is_crash(signal: i32) -> bool {
+    use libc::{SIGABRT, SIGBUS, SIGEMT, SIGFPE, SIGILL, SIGQUIT, SIGSEGV, SIGSYS, SIGTRAP};
+    [SIGQUIT, SIGILL, SIGTRAP, SIGABRT, SIGEMT, SIGFPE, SIGBUS, SIGSEGV, SIGSYS].contains(&signal)
 }
 
 /// Readable when a signal has been sent to this process.

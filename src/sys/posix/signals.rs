@@ -144,8 +144,13 @@ fn deliver_pending(signal: i32) {
 }
 
 /// Ends this process by `signal`, without a core dump. It returns if the process is PID 1, which
-/// the kernel protects from its own signals.
+/// the kernel protects from its own signals, and on macOS if the death would be reported as a crash.
 pub fn die_by(signal: i32) {
+    #[cfg(target_os = "macos")]
+    if sys::is_crash(signal) {
+        return;
+    }
+    #[cfg(not(target_os = "macos"))]
     sys::forbid_core_dump();
     set_default_action(signal);
     send_to_self(signal);

@@ -21,8 +21,8 @@ mod usage;
 
 pub use kinfo::KinfoProc;
 pub use linux::*;
-pub use proc_info::{dlsym, proc_pidinfo};
-pub use process::{Process, gettimeofday, pidfd};
+pub use proc_info::{dlsym, proc_pidfdinfo, proc_pidinfo};
+pub use process::{Parent, Process, gettimeofday, pidfd};
 pub use signals::{PENDING_BEFORE_KQUEUE, SENT_TO_SELF, bit, linux_set};
 pub use signals::{SIGEMT, kill, sigpending, sigprocmask, sigset_t, waitid};
 pub use sockets::{LOCAL_PEERPID, SOL_LOCAL, getpeereid, getsockopt};
@@ -30,8 +30,8 @@ pub use sysctl::{CTL_KERN, KERN_PROC, KERN_PROC_ALL, KERN_PROC_PGRP, KERN_PROC_P
 pub use sysctl::{KERN_PROCARGS2, gethostuuid, sysctl, sysctlbyname};
 pub use usage::{RUSAGE_INFO_V4, mach_timebase_info, proc_pid_rusage, rusage_info_v4};
 
-/// A Seatbelt profile can refuse `kern.proc.all`, `proc_listpids` and `proc_pidinfo`, and macOS
-/// before 14.2 lacks `proc_signal_with_audittoken`.
+/// A Seatbelt profile can refuse `kern.proc.all`, `proc_listpids` and `proc_pidinfo`. macOS lacks
+/// `proc_signal_with_audittoken` before 14.2, and `p_orig_ppidversion` before 15.4.
 pub fn is_refused(call: &str) -> bool {
     std::env::var("XNU_WITHOUT").is_ok_and(|calls| calls.split(',').any(|each| each == call))
 }

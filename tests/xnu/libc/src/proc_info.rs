@@ -2,9 +2,9 @@
 
 use std::ffi::CStr;
 use std::os::fd::AsRawFd;
-use std::{io, ptr};
+use std::{fs, io, ptr};
 
-use linux::{EINVAL, EPERM, ESRCH, c_char, c_int, c_void};
+use linux::{EBADF, EINVAL, EPERM, ESRCH, c_char, c_int, c_void};
 
 use crate::process::{Process, pidfd};
 use crate::{Result, errno_of, is_refused, returned};
@@ -26,10 +26,35 @@ pub unsafe fn proc_pidinfo(
         if is_refused("proc_pidinfo") {
             return Err(EPERM);
         }
-        let (unique, parent) = (process.unique()?, process.parent_unique()?);
-        let info = [0, 0, unique, parent, process.version()?.into(), 0, 0];
+        let parent = process.recorded_parent()?;
+        let parents_version = if is_refused("p_orig_ppidversion") { 0 } else { parent.version };
+        let versions = u64::from(process.version()?) | u64::from(parents_version) << 32;
+        let info = [0, 0, process.unique()?, parent.unique, versions, 0, 0];
         unsafe { buffer.cast::<[u64; 7]>().write_unaligned(info) };
         Ok(56)
+    };
+    returned(fill(), 0)
+}
+
+/// `proc_pidfdinfo` with `fill_pipeinfo`, the only flavour here. It shows a restricted program's
+/// pipes too, but not another user's.
+pub unsafe fn proc_pidfdinfo(
+    pid: c_int,
+    fd: c_int,
+    flavour: c_int,
+    buffer: *mut c_void,
+    size: c_int,
+) -> c_int {
+    let fill = || {
+        if flavour != 6 || size < 184 {
+            return Err(EINVAL);
+        } else if !Process::find(pid)?.is_same_user()? || is_refused("proc_pidinfo") {
+            return Err(EPERM);
+        }
+        let file = fs::read_link(format!("/proc/{pid}/fd/{fd}")).map_err(|_| EBADF)?;
+        let inode = || file.to_str()?.strip_prefix("pipe:[")?.strip_suffix(']')?.parse().ok();
+        unsafe { buffer.byte_add(160).cast::<u64>().write_unaligned(inode().ok_or(EBADF)?) };
+        Ok(184)
     };
     returned(fill(), 0)
 }

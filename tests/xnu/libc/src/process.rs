@@ -14,6 +14,15 @@ use crate::{Result, errno_of};
 const PF_EXITING: u64 = 0x4;
 const PF_KTHREAD: u64 = 0x20_0000;
 
+/// What a process records of its parent.
+#[derive(Clone, Copy, Default)]
+pub struct Parent {
+    /// `p_puniqueid`
+    pub unique: u64,
+    /// `p_orig_ppidversion`
+    pub version: u32,
+}
+
 pub struct Process {
     pub pid: i32,
     pub name: Vec<u8>,
@@ -110,31 +119,42 @@ impl Process {
         Ok((self.ticks << 38) | ((self.pid as u64) << 16) | (inode & 0xffff))
     }
 
-    /// `p_idversion`, which `forkproc` and `exec_mach_imgact` each renew.
+    /// `p_idversion`, which `forkproc` and `exec_mach_imgact` each renew. A zombie keeps its last.
     pub fn version(&self) -> Result<u32> {
-        let mixed = self.unique()? ^ self.stack;
-        Ok((mixed ^ (mixed >> 32)) as u32)
+        let mixed = (self.unique()? ^ self.stack).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let noted = self.exiting.then(|| self.noted()).flatten();
+        Ok(noted.map_or((mixed >> 32) as u32, |(version, _)| version))
     }
 
-    /// `p_puniqueid`, as ../../preload has noted it. Without a note it is the present parent's.
-    pub fn parent_unique(&self) -> Result<u64> {
-        let noted = || fs::read_link(self.note()?).ok()?.to_str()?.parse().ok();
-        noted().map_or_else(|| self.present_parent(), Ok)
+    /// As ../../preload has noted it. Without a note it is the present parent.
+    pub fn recorded_parent(&self) -> Result<Parent> {
+        self.noted().map_or_else(|| self.present_parent(), |(_, parent)| Ok(parent))
     }
 
-    /// The unique number of the process that is its parent now.
-    pub fn present_parent(&self) -> Result<u64> {
-        match Self::find_any(self.parent).and_then(|parent| parent.unique()) {
-            Err(ESRCH) => Ok(0),
+    /// The process that is its parent now.
+    pub fn present_parent(&self) -> Result<Parent> {
+        match Self::find_any(self.parent).and_then(|parent| parent.as_parent()) {
+            Err(ESRCH) => Ok(Parent::default()),
             found => found,
         }
     }
 
-    /// The note is a symbolic link, which is never seen half written.
-    pub fn note_parent(&self, unique: u64) -> Option<()> {
-        let note = self.note()?;
+    pub fn as_parent(&self) -> Result<Parent> {
+        Ok(Parent { unique: self.unique()?, version: self.version()? })
+    }
+
+    /// Notes its own version too. The note is a symbolic link, which is never seen half written.
+    pub fn note_parent(&self, Parent { unique, version }: Parent) -> Option<()> {
+        let (note, text) = (self.note()?, format!("{} {unique} {version}", self.version().ok()?));
         let draft = note.with_extension("new");
-        symlink(unique.to_string(), &draft).and_then(|()| fs::rename(draft, note)).ok()
+        symlink(text, &draft).and_then(|()| fs::rename(draft, note)).ok()
+    }
+
+    fn noted(&self) -> Option<(u32, Parent)> {
+        let text = fs::read_link(self.note()?).ok()?;
+        let mut numbers = text.to_str()?.split(' ').flat_map(str::parse::<u64>);
+        let (own, unique, version) = (numbers.next()?, numbers.next()?, numbers.next()?);
+        Some((own as u32, Parent { unique, version: version as u32 }))
     }
 
     /// Tests that run side by side, each in a PID namespace of its own, can have the same numbers.

@@ -1,0 +1,42 @@
+//! A pipe that a supervisor's descendants inherit, by which it knows them. The kernel shows a
+//! process's pipes even where it hides the environment, as it does for Apple's own programs.
+
+use std::io::Result;
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+
+use nix::fcntl::{FcntlArg, fcntl};
+
+use super::kernel;
+use crate::model::pid::Pid;
+use crate::sys::Doubt;
+
+/// Out of the way of a script's redirections, and below the usual limit of 256 descriptors.
+const LOWEST_NUMBER: RawFd = 200;
+
+pub struct MarkerPipe {
+    /// The descriptor that descendants have it under.
+    number: RawFd,
+    handle: u64,
+    /// The handle comes from the pipe's address, which a stranger's pipe may get once ours is freed.
+    _kept: OwnedFd,
+}
+
+impl MarkerPipe {
+    /// Opens a reading end that has no writer, and that all which this process starts will inherit.
+    /// `None` if a sandbox hides pipes, or no descriptor is to be had.
+    pub fn open() -> Option<Self> {
+        let kept = OwnedFd::from(std::io::pipe().ok()?.0);
+        let handle = kernel::pipe_handle(Pid::current(), kept.as_raw_fd()).ok()?;
+        let copy = |lowest| fcntl(&kept, FcntlArg::F_DUPFD(lowest));
+        let number = copy(LOWEST_NUMBER).or_else(|_| copy(10)).ok()?;
+        Some(Self { number, handle, _kept: kept })
+    }
+
+    /// False also for another user's process, whose descriptors are hidden.
+    pub fn is_held_by(&self, pid: Pid) -> Result<bool> {
+        match kernel::pipe_handle(pid, self.number) {
+            Err(error) if Doubt::of(&error) == Doubt::Shortage => Err(error),
+            handle => Ok(handle.is_ok_and(|handle| handle == self.handle)),
+        }
+    }
+}

@@ -195,7 +195,7 @@ def test_kill_acts_on_nothing_but_a_match(actor, reason):
     assert actor.finish() == (0, "", "")
 
 
-@pytest.mark.linux
+@pytest.mark.isolated
 def test_kill_gives_1_and_names_the_survivors(sleeper):
     def kill_without_permission():
         seccomp.refuse("kill", errno.EPERM)

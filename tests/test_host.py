@@ -191,6 +191,7 @@ def test_type_hints_can_be_read_at_run_time():
 
 @needs("mypy")
 @pytest.mark.slow
+@pytest.mark.any_system
 def test_mypy_sees_what_users_write(tmp_path):
     code = """
         import hermes_procid as hp

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.any_system
+
 ROOT = Path(__file__).parents[1]
 CORE = {"model", "sys", "process"}
 MAY_IMPORT = {

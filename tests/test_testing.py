@@ -93,6 +93,7 @@ def test_an_error_in_the_block_is_not_replaced(spawn):
 
 
 @pytest.mark.slow
+@pytest.mark.any_system
 def test_fixtures_work_as_a_plugin(tmp_path):
     (tmp_path / "conftest.py").write_text("pytest_plugins = ['hermes_procid.testing']")
     (tmp_path / "test_user.py").write_text("""

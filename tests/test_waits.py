@@ -15,7 +15,7 @@ import pytest
 
 from hermes_procid import Process
 from support.family import Family, command, wait_until
-from support.kernels import every_kernel, kernel  # noqa: F401
+from support.kernels import every_kernel, kernel, model_without  # noqa: F401
 from support.usage import descriptors, falls_asleep
 
 
@@ -256,9 +256,11 @@ def test_on_exit_needs_a_callable(sleeper):
         Process(sleeper.pid).on_exit(None)
 
 
-@pytest.mark.linux
+@pytest.mark.isolated
 @pytest.mark.slow
-def test_idle_watches_never_wake(actor, sleeper):
+def test_idle_watches_never_wake(spawn, sleeper, monkeypatch):
+    model_without(monkeypatch, "kqueue_close")
+    actor = spawn()
     code = """
         import asyncio
         process = hp.Process(pid)

@@ -13,6 +13,7 @@ import pytest
 from hermes_procid import getppid_watch, process_marker, stable_start_time
 from hermes_procid.testing import sleeping_process, stale_marker
 from support import libc
+from support.kernels import model_without
 from support.namespaces import CONTAINER
 from support.waiting import wait_until
 
@@ -283,9 +284,12 @@ def test_losing_its_descriptors_does_not_make_a_watch_fire(actor, owner):
     assert not actor(code, owner=owner)
 
 
-@pytest.mark.linux
+@pytest.mark.isolated
 @pytest.mark.slow
-def test_an_idle_watch_never_wakes(actor, owner):
+def test_an_idle_watch_never_wakes(spawn, owner, monkeypatch):
+    model_without(monkeypatch, "kqueue_close")
+    actor = spawn()
+
     def threads():
         each = [psutil.Process(thread.id) for thread in psutil.Process(actor.pid).threads()]
         return [(thread.status(), thread.num_ctx_switches()) for thread in each]

@@ -159,8 +159,7 @@ impl Process {
 
     /// Tests that run side by side, each in a PID namespace of its own, can have the same numbers.
     fn note(&self) -> Option<PathBuf> {
-        let namespace = fs::metadata("/proc/self/ns/pid").ok()?.ino();
-        let name = format!("{namespace}-{}", self.unique().ok()?);
+        let name = format!("{}-{}", namespace(), self.unique().ok()?);
         Some(PathBuf::from(env::var_os("XNU_PARENTS")?).join(name))
     }
 }
@@ -194,14 +193,19 @@ fn clock(id: linux::clockid_t) -> Duration {
     Duration::new(now.tv_sec as u64, now.tv_nsec as u32)
 }
 
-/// In whole seconds as Linux's `btime` is, so that a start is the one that psutil gives.
+fn namespace() -> u64 {
+    fs::metadata("/proc/self/ns/pid").map_or(0, |namespace| namespace.ino())
+}
+
+/// Within a millisecond of Linux's `btime`, so that a start is the one that psutil gives. It differs
+/// between PID namespaces, or two tests could have the same PID and start, and so the same socket.
 fn boot_time() -> Duration {
     // A delay between the two readings can only raise the difference.
     let read = |_| {
         let uptime = clock(CLOCK_BOOTTIME);
         (clock(CLOCK_REALTIME) - uptime).as_secs()
     };
-    Duration::from_secs((0..3).map(read).min().unwrap_or(0))
+    Duration::new((0..3).map(read).min().unwrap_or(0), (namespace() % 400) as u32 * 1000)
 }
 
 /// As `microtime`, on the same clock as `Process::start`.

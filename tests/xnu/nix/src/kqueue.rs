@@ -22,8 +22,10 @@ const F_SETSIG: i32 = 10;
 const F_GETSIG: i32 = 11;
 const IS_A_KQUEUE: i32 = 33;
 
-/// `kqueue_close` wakes a waiter. Linux does not, so a waiter looks this often.
+/// `kqueue_close` wakes a waiter. Linux does not, so a waiter looks this often, unless a test of
+/// idleness has taken `kqueue_close` away.
 const CLOSE_CHECK: Duration = Duration::from_millis(100);
+const MINUTE: Duration = Duration::from_secs(60);
 
 /// As in the kernel, the events belong to the descriptor's number and not to a `Kqueue`.
 static TABLE: [Mutex<Option<Box<Knotes>>>; 1 << 16] = [const { Mutex::new(None) }; 1 << 16];
@@ -93,11 +95,12 @@ impl Kqueue {
                 true => self.collect(knotes, events),
                 false => Err(Errno::EBADF),
             })?;
-            let left = timeout.map_or(CLOSE_CHECK, |time| time.saturating_sub(began.elapsed()));
+            let slice = if libc::is_refused("kqueue_close") { MINUTE } else { CLOSE_CHECK };
+            let left = timeout.map_or(slice, |time| time.saturating_sub(began.elapsed()));
             if count > 0 || left.is_zero() {
                 return Ok(count);
             }
-            let milliseconds = left.min(CLOSE_CHECK).as_micros().div_ceil(1000) as u16;
+            let milliseconds = left.min(slice).as_micros().div_ceil(1000) as u16;
             poll(&mut [PollFd::new(self.as_fd(), PollFlags::POLLIN)], milliseconds)?;
         }
         Ok(0)

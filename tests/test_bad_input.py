@@ -8,6 +8,7 @@ import struct
 
 import pytest
 
+import hermes_procid
 from hermes_procid import check, is_gone, is_same_process, process_marker, stable_start_time
 from hermes_procid.testing import stale_marker
 
@@ -128,3 +129,25 @@ def test_a_marker_over_4_kib_is_bad_whatever_it_holds():
         assert check(pid, padded).reason == "bad_marker"
         assert check(pid, padded.encode()).reason == "bad_marker"
     assert check(pid, "a" * 2**26).reason == "bad_marker"
+
+
+LONG = "x" * 4000
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: hermes_procid.Process(LONG),
+        lambda: hermes_procid.Process().send_signal(LONG),
+        lambda: hermes_procid.Process().on_exit(LONG),
+        lambda: hermes_procid.PidFile(LONG + "\0"),
+        lambda: hermes_procid.PidFile(LONG).acquire(),
+        lambda: hermes_procid.find_tagged([LONG]),
+        lambda: hermes_procid.getppid_watch(owner=LONG),
+        lambda: hermes_procid.supervised(["true"], scope=LONG),
+    ],
+)
+def test_a_message_shortens_the_value_that_it_echoes(call):
+    with pytest.raises((ValueError, TypeError, OSError)) as raised:
+        call()
+    assert len(str(raised.value)) < 600

@@ -4,6 +4,8 @@ import errno
 import importlib.metadata
 import json
 import os
+import re
+import signal
 import subprocess
 import sys
 import sysconfig
@@ -14,7 +16,7 @@ from hermes_procid import check, process_marker, stable_start_time
 from hermes_procid.testing import stale_marker
 from support import seccomp
 from support.family import Family, ample_grace
-from support.forks import in_fork
+from support.forks import Decoy, in_fork
 from support.kernels import RESTRICTIONS, contained, every_kernel, kernel  # noqa: F401
 from support.namespaces import CONTAINER, mount
 
@@ -22,7 +24,7 @@ pytestmark = contained
 
 EXECUTABLE = [os.path.join(sysconfig.get_path("scripts"), "hermes-procid")]
 MODULE = [sys.executable, "-m", "hermes_procid"]
-COMMANDS = ["marker", "check", "kill", "supervise", "doctor"]
+COMMANDS = ["marker", "check", "signal", "kill", "run", "supervise", "doctor"]
 
 both_forms = pytest.mark.parametrize("form", [EXECUTABLE, MODULE], ids=["executable", "module"])
 
@@ -48,7 +50,18 @@ def test_help_names_every_command(form):
 @pytest.mark.parametrize("name", COMMANDS)
 def test_each_command_has_help(name):
     status, stdout, stderr = cli(name, "--help")
-    assert (status, stderr) == (0, "") and name in stdout
+    assert (status, stderr) == (0, "") and cli("help", name)[1] == stdout
+    assert set(re.findall(r"hermes-procid (\w+)", stdout)) == {name} and "Exit status" in stdout
+    assert f"hermes-procid {name} --help" in cli(name, "--colour")[2]
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["{}", "marker {}", "check {}", "check --{}", "signal {} 1 2", "run --grace {} x", "doctor {}"],
+)
+def test_a_long_word_is_shortened_in_the_message(line):
+    message = cli(*line.format("x" * 20_000).split())[2]
+    assert "x...x" in message and len(message) < 400
 
 
 BAD_USAGE = [
@@ -68,6 +81,11 @@ BAD_USAGE = [
     "kill 1 marker --grace soon",
     "kill 1 marker --grace -1",
     "kill 1 marker --json",
+    "signal",
+    "signal TERM",
+    "signal 1 marker",
+    "signal 0 1 marker",
+    "signal NOPE 1 marker",
     "doctor now",
 ]
 
@@ -236,3 +254,18 @@ def test_doctor_notices_what_is_missing(name):
     assert available()
     RESTRICTIONS[f"no_{name}"]()
     assert not available()
+
+
+@pytest.mark.posix
+@pytest.mark.parametrize("reason", RECORDS)
+def test_signal_sends_one_signal_and_only_on_a_match(reason):
+    record, status = RECORDS[reason]
+    with Decoy() as decoy:
+        expected = (0, [signal.SIGHUP]) if reason == "match" else (status or 3, [])
+        assert (cli("signal", "hup", decoy.pid, record(decoy.pid))[0], decoy.signals()) == expected
+
+
+def test_signal_takes_a_marker_alone(sleeper):
+    marker = process_marker(sleeper.pid)
+    assert cli("signal", "SIGTERM", marker) == (0, "", "") and sleeper.wait() != 0
+    assert cli("signal", 15, marker)[0] == 1

@@ -18,26 +18,54 @@ pytestmark = pytest.mark.usefixtures("no_leaked_processes")
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
-@pytest.mark.posix
-@contained
-def test_the_service_script_starts_reports_and_stops_also_after_a_crash(tmp_path):
-    path = tmp_path / "a service.pid"
+@pytest.fixture
+def service(tmp_path):
+    """Runs the script on the PID file `service.path`, and gives its status and stderr."""
     env = os.environ | {"PATH": os.pathsep.join([os.path.dirname(_executable()), os.defpath])}
 
-    def service(action, *command):
-        argv = [EXAMPLES / "service.sh", action, path, *command]
+    def call(action, *command):
+        argv = [EXAMPLES / "service.sh", action, call.path, *command]
         done = subprocess.run(argv, env=env, capture_output=True, text=True)
         return done.returncode, done.stderr
 
-    assert [service("status")[0], service("stop")[0], service("restart")[0]] == [1, 0, 2]
+    call.path = tmp_path / "a service.pid"
+    return call
+
+
+@pytest.mark.posix
+@contained
+def test_the_service_script_starts_reports_and_stops_also_after_a_crash(service):
+    statuses = [service(action)[0] for action in ("status", "reload", "stop", "restart", "start")]
+    assert statuses == [1, 1, 0, 2, 2]
     for end in ("crash", "stop"):
         assert service("start", "sleep", "600") == service("status") == (0, "")
         status, message = service("start", "sleep", "600")
         assert status == 1 and "is held by process" in message
         if end == "crash":
-            os.kill(int(path.read_text()), signal.SIGKILL)
-            wait_until(lambda: not PidFile(path).holder())
+            os.kill(int(service.path.read_text()), signal.SIGKILL)
+            wait_until(lambda: not PidFile(service.path).holder())
     assert [service("stop")[0], service("status")[0]] == [0, 1]
+
+
+@pytest.mark.posix
+@contained
+def test_the_service_script_reloads(service):
+    # A shell cannot trap a signal that it has inherited as ignored.
+    server = "trap 'echo reloaded' HUP; echo ready; while :; do sleep 600 & wait; done"
+    log = Path(f"{service.path}.log")
+    assert service("start", "sh", "-c", server) == (0, "")
+    wait_until(lambda: log.read_text() == "ready\n")
+    assert service("reload") == (0, "")
+    wait_until(lambda: log.read_text() == "ready\nreloaded\n")
+    assert [service(action)[0] for action in ("status", "stop", "status")] == [0, 0, 1]
+
+
+@pytest.mark.posix
+@contained
+@pytest.mark.parametrize("command", ["no-such-command", os.devnull, "false"])
+def test_the_service_script_fails_if_the_command_does_not_start(service, command):
+    status, message = service("start", command)
+    assert (status, service("status")[0]) == (1, 1) and command in message
 
 
 def run_demo(**options):

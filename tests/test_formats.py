@@ -118,3 +118,26 @@ def test_a_pid_file_is_held_and_read_by_its_documented_locks(tmp_path, actor):
     lock.write_text(f"{PLAIN}\n")
     with pytest.raises(UnverifiedProcessError):
         PidFile(path).holder()
+
+
+# The claim on the folder: the first of the bytes that belong to the name `x.pid`.
+CLAIM = 37888585814245376
+
+
+@pytest.mark.linux
+def test_a_folder_is_claimed_and_read_by_its_documented_locks(tmp_path, actor):
+    path, inode = tmp_path / "x.pid", f":{tmp_path.stat().st_ino}"
+    with PidFile(path):
+        locks = [line.split() for line in Path("/proc/locks").read_text().splitlines()]
+    ours = {int(lock[-2]) for lock in locks if lock[-3].endswith(inode)}
+    assert ours >= {CLAIM, CLAIM + 1 + os.getpid()}
+
+    hold = "import fcntl; fcntl.lockf(folder, fcntl.LOCK_SH, 1, byte)"
+    actor(f"folder = os.open(name, os.O_RDONLY); {hold}", name=str(tmp_path), byte=CLAIM)
+    with pytest.raises(AlreadyRunningError) as raised:
+        PidFile(path).acquire()
+    assert raised.value.pid is None and PidFile(path).holder() is None
+    # The number in a lock proves nothing: this process has none.
+    actor(hold, byte=CLAIM + 1 + os.getpid())
+    with pytest.raises(UnverifiedProcessError):
+        PidFile(path).holder()

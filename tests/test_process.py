@@ -417,3 +417,19 @@ def test_children_inherit_no_descriptor(sleeper):
     before = inherited()
     with Process(sleeper.pid) as process, process.on_exit(print):
         assert inherited() == before
+
+
+@contained
+@pytest.mark.posix
+@pytest.mark.parametrize("name", ["USR1", "sigusr1", " Usr1\n", b"USR1"])
+def test_send_signal_takes_a_name(name):
+    with Decoy() as decoy:
+        with pytest.raises(ValueError, match="USR9"):
+            Process(decoy.pid).send_signal("USR9")
+        assert Process(decoy.pid).send_signal(name) and decoy.signals() == [signal.SIGUSR1]
+
+
+def test_the_refusal_of_a_bare_start_time_gives_the_reason_and_the_remedy(sleeper):
+    with pytest.raises(UnverifiedProcessError, match=r"refused.*reboot.*process_marker") as raised:
+        Process.from_marker(sleeper.pid, stable_start_time(sleeper.pid))
+    assert "alive" not in str(raised.value) and raised.value.verdict.reason == "start_time_match"

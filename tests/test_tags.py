@@ -15,6 +15,7 @@ from support.family_actor import become_nobody
 from support.forks import Decoy, in_fork
 from support.namespaces import CONTAINER, mount
 from support.usage import descriptors, spare_descriptors
+from support.waiting import wait_until
 
 pytestmark = kernels.contained
 
@@ -183,3 +184,38 @@ def test_a_search_that_cannot_be_made_is_an_error_and_not_a_short_list(spawn, ta
     mount("tmpfs", "/proc")
     with pytest.raises(OSError, match="/proc"):
         find_tagged(tag)
+
+
+@pytest.mark.linux
+def test_a_process_whose_main_thread_has_ended_is_found(spawn, tag):
+    actor = spawn(env=tagged_env(tag))
+    actor.start("""
+        import ctypes
+        threading.Thread(target=time.sleep, args=(100,)).start()
+        ctypes.CDLL(None).syscall({"x86_64": 60, "aarch64": 93}[os.uname().machine], 0)
+    """)
+    wait_until(lambda: b") Z " in Path(f"/proc/{actor.pid}/stat").read_bytes())
+    assert found(tag) == [actor.pid]
+
+
+@pytest.mark.linux
+def test_the_work_of_finding_orphans_is_linear_in_the_length_of_a_chain(spawn, tag):
+    if not os.path.exists("/proc/self/io"):
+        pytest.skip("this kernel does not count reads")
+    env = (owner := spawn())("hp.tagged_env(tag, {})", tag=tag)
+    owner.kill()
+    # Each shell starts the next, and the last one waits for the end of its input.
+    link = 'if [ $1 = 1 ]; then echo; read _; else sh -c "$0" "$0" $(($1 - 1)); fi; :'
+    code = """
+        def reads():
+            with open("/proc/self/io") as counters:
+                return int(counters.read().split("syscr:")[1].split()[0])
+        before = reads()
+        len(hp.find_tagged(tag, orphaned=True)), reads() - before
+    """
+    argv = ["sh", "-c", link, link, "100"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(argv, env=os.environ | env, **pipes) as chain:
+        chain.stdout.readline()
+        orphans, reads = spawn()(code, tag=tag)
+    assert orphans == 100 and reads < 30 * orphans

@@ -157,7 +157,7 @@ def supervised(
     command = _words("argv", argv)
     options = _owner_options(owner, parent_pid) + _time_options(grace, linger)
     if str.strip(scope) not in ("tree", "group"):
-        raise ValueError(f"the scope must be tree or group, not {scope!r}")
+        raise ValueError(f"the scope must be tree or group, not {scope!r:.80}")
     return [_executable(), "supervise", *options, "--scope", scope.strip(), "--", *command]
 
 

@@ -61,10 +61,10 @@ class CallbackThread:
     def serve(self, callback: Callback, start: "Callable[[tuple[_Mailbox, int]], T]") -> "T":
         """Call `start` with the address to which its watch posts one message when it is over."""
         if not callable(callback):
-            raise TypeError(f"the callback must be callable, not {callback!r}")
+            raise TypeError(f"the callback must be callable, not {callback!r:.80}")
         if _is_async(callback):
             raise TypeError(
-                f"{callback!r} is async, and nothing would await it: see wait_gone_async"
+                f"{callback!r:.80} is async, and nothing would await it: see wait_gone_async"
             )
         with self._lock:
             token = next(self._tokens)

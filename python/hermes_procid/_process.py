@@ -62,9 +62,12 @@ def wait_gone(self: Process, timeout: float | None = None) -> bool:
     return self._wait_gone(plain(timeout))
 
 
-def send_signal(self: Process, sig: int) -> bool:
-    """Send `sig` to this process and never to another. False if it had ended."""
-    return self._send_signal(whole(sig))
+def send_signal(self: Process, sig: int | str) -> bool:
+    """Send `sig` to this process and never to another. False if it had ended.
+
+    `sig` is a number, or a name in any case, with or without SIG.
+    """
+    return self._send_signal(plain(sig) if isinstance(sig, str | bytes) else whole(sig))
 
 
 def terminate_tree(

@@ -6,39 +6,56 @@ from collections.abc import Mapping
 from typing import Self
 
 from . import Process, _native, _Path, process_marker
+from ._process import plain
 
-# The PID files that this process holds, by path, and the object that acquired each.
-_held: dict[str, tuple[_native._HeldPidFile, "weakref.ref[PidFile]"]] = {}
+# The PID files that this process holds or is acquiring: each one's path, and the object that asked.
+_slots: dict[_native._PidFileSlot, tuple[str, "weakref.ref[PidFile]"]] = {}
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_held.clear)
+    os.register_at_fork(after_in_child=_slots.clear)
 
 
 class PidFile:
-    """A PID file that is never stale, because a kernel lock in `PATH.lock` decides who holds it.
+    """A PID file that is never stale, because kernel locks decide who holds it.
 
     It is held until `release`, exit or exec, whether or not this object is kept.
     """
 
     def __init__(self, path: _Path) -> None:
         if not (name := os.fsdecode(path)) or "\0" in name:
-            raise ValueError(f"a PID file needs a path, not {path!r}")
+            raise ValueError(f"a PID file needs a path, not {path!r:.80}")
         # Not `abspath`, which would resolve `link/..` without looking at the link.
         self.path = name if os.path.isabs(name) else os.path.join(os.getcwd(), name)
 
-    def acquire(self) -> Self:
-        """Take the file, without waiting. If it is held, raise `AlreadyRunningError`."""
-        _held[self.path] = _native._HeldPidFile(self.path), weakref.ref(self)
-        return self
+    def acquire(self, timeout: float | None = 0) -> Self:
+        """Take the file, and return this object.
+
+        If the file is held, wait up to `timeout` seconds (`None`: for ever) for its holder to go,
+        and then raise `AlreadyRunningError`.
+        """
+        slot = _native._PidFileSlot()
+        try:
+            _slots[slot] = self.path, weakref.ref(self)
+            slot.acquire(self.path, plain(timeout))
+            return self
+        except BaseException:
+            # A signal handler may have raised this just after the file was taken.
+            slot.release()
+            _slots.pop(slot, None)
+            raise
 
     def release(self) -> None:
-        """Remove the file and free the lock. Does nothing for one who does not hold it."""
-        held, acquirer = _held.get(self.path, (None, lambda: None))
-        # An object whose own `acquire` has failed must not release what another still holds.
-        if held and acquirer() in (self, None) and _held.pop(self.path, None):
-            held.release()
+        """Remove the file and free the locks. Does nothing for one who does not hold it."""
+        for slot, (path, acquirer) in _slots.copy().items():
+            # An object whose own `acquire` has failed must not release what another still holds.
+            if path == self.path and acquirer() in (self, None) and slot.release():
+                _slots.pop(slot, None)
 
     def holder(self) -> Process | None:
-        """The file's holder. One in another container is an `UnverifiedProcessError`."""
+        """The file's pinned holder, or None.
+
+        Raises `UnverifiedProcessError` for a holder that cannot be verified, such as one in
+        another container, and for another program's file.
+        """
         return _native._pid_file_holder(self.path)
 
     def __enter__(self) -> Self:
@@ -53,7 +70,7 @@ class PidFile:
 
 def _variable(tag: str) -> str:
     if not isinstance(tag, str):
-        raise TypeError(f"a tag must be text, not {tag!r}")
+        raise TypeError(f"a tag must be text, not {tag!r:.80}")
     if not tag:
         raise ValueError("a tag must not be empty")
     return _native._tag_variable(str.encode(tag, "utf-8", "surrogatepass"))

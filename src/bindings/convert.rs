@@ -10,7 +10,7 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBool, PyBytes, PyFloat, PyInt, PyString};
 
 use crate::model::pid::Pid;
-use crate::model::record::{self, LONGEST_TEXT, Value};
+use crate::model::record::{self, LONGEST_TEXT, Value, shortened};
 use crate::process::wait::{Deadline, InterruptCheck};
 use crate::sys;
 
@@ -36,11 +36,19 @@ pub fn value<'a>(object: &'a Any<'_>) -> Value<'a> {
     }
 }
 
+/// The most characters of a value that a message repeats.
+const LONGEST_ECHO: usize = 80;
+
+/// Text, for a message.
+pub fn quoted(text: &str) -> String {
+    shortened(format_args!("{text:?}"), LONGEST_ECHO)
+}
+
 /// For a message. Any other object is named by its type, as its `repr` may be written in Python.
 fn shown(object: &Any<'_>) -> String {
     let text = match value(object) {
         Value::Other => object.get_type().name().map(|name| format!("<{name}>")),
-        _ => object.repr().map(|repr| format!("{:.80}", repr.to_string())),
+        _ => object.repr().map(|repr| shortened(repr, LONGEST_ECHO)),
     };
     text.unwrap_or_else(|_| "of that size".into())
 }

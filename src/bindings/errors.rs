@@ -42,6 +42,12 @@ pub fn os_error(source: &io::Error, message: String) -> PyErr {
     }
 }
 
+/// An `UnverifiedProcessError`.
+pub fn doubt(py: Python<'_>, message: String, verdict: verdict::Verdict) -> PyErr {
+    let kind = py.get_type::<UnverifiedProcessError>();
+    unverified(&kind, message, verdict).unwrap_or_else(|failure| failure)
+}
+
 fn unverified(
     kind: &Bound<'_, PyType>,
     message: String,
@@ -95,10 +101,7 @@ impl From<Error> for PyErr {
         match error {
             Error::Gone(_) => PyProcessLookupError::new_err((ESRCH, message)),
             Error::System { source, .. } => os_error(&source, message),
-            Error::Unverified(verdict) => Python::attach(|py| {
-                let kind = py.get_type::<UnverifiedProcessError>();
-                unverified(&kind, message, verdict).unwrap_or_else(|failure| failure)
-            }),
+            Error::Unverified(verdict) => Python::attach(|py| doubt(py, message, verdict)),
         }
     }
 }

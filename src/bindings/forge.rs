@@ -31,7 +31,8 @@ pub fn _forge_marker(pid: &Any<'_>, reason: &str) -> PyResult<String> {
         "other_system" => system.os = if system.os == Os::Linux { Os::MacOs } else { Os::Linux },
         _ => {
             let message = format!(
-                "the reason must be reused, rebooted, other_namespace or other_system, not {reason:?}"
+                "the reason must be reused, rebooted, other_namespace or other_system, not {}",
+                super::convert::quoted(reason)
             );
             return Err(PyValueError::new_err(message));
         }

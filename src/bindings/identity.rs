@@ -66,7 +66,9 @@ impl Verdict {
     /// For pickle, so its name and arguments are a stored format.
     #[staticmethod]
     fn _restore(pid: Option<i32>, reason: &str, cause: Option<String>) -> PyResult<Self> {
-        let unknown = || PyValueError::new_err(format!("{reason:?} is no reason for a verdict"));
+        let unknown = || {
+            PyValueError::new_err(format!("{} is no reason for a verdict", convert::quoted(reason)))
+        };
         let (reason, cause) =
             (Reason::named(reason).ok_or_else(unknown)?, cause.map(io::Error::other));
         Ok(Self(verdict::Verdict { pid: pid.and_then(Pid::new), reason, cause }))

@@ -33,7 +33,7 @@ mod _native {
     #[pymodule_export]
     use crate::bindings::process::Process;
     #[pymodule_export]
-    use crate::bindings::records::{_find_tagged, _pid_file_holder, _tag_variable, Held};
+    use crate::bindings::records::{_find_tagged, _pid_file_holder, _tag_variable, Slot};
     #[pymodule_export]
     use crate::bindings::report::TreeReport;
     #[pymodule_export]

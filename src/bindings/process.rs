@@ -42,7 +42,8 @@ fn valid_pid(pid: &Any<'_>) -> PyResult<Pid> {
 }
 
 fn parse(marker: &str) -> PyResult<Marker> {
-    marker.parse().map_err(|error| PyValueError::new_err(format!("{marker:?} is {error}")))
+    let shown = convert::quoted(marker);
+    marker.parse().map_err(|error| PyValueError::new_err(format!("{shown} is {error}")))
 }
 
 impl Process {
@@ -139,7 +140,9 @@ impl Process {
         Ok(Self { identity: self.identity.unpinned(), open: Mutex::new(Some(self.get()?)) })
     }
 
-    fn _send_signal(&self, py: Python<'_>, sig: i32) -> PyResult<bool> {
+    fn _send_signal(&self, py: Python<'_>, sig: &Any<'_>) -> PyResult<bool> {
+        // A number may also be 0, which only asks whether a signal could be sent.
+        let sig = sig.extract().or_else(|_| convert::signal("sig", sig))?;
         let process = self.pinned(py)?;
         let sent = py.detach(|| process.signal(sig));
         py.check_signals()?;

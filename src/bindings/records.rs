@@ -5,31 +5,44 @@ use std::sync::Mutex;
 
 use pyo3::prelude::*;
 
-use super::errors::os_error;
+use super::convert::{self, Any};
+use super::errors::{doubt, os_error};
 use super::process::Process;
-use crate::process::pid_file::{self, HeldPidFile};
+use crate::model::verdict::State;
+use crate::process::pid_file::{self, Finding, HeldPidFile};
 use crate::process::tags;
 use crate::sys::lock;
 
-/// A PID file that this process holds. Python keeps it until it is released.
-#[pyclass(frozen, name = "_HeldPidFile", module = "hermes_procid._native")]
-pub struct Held(Mutex<Option<HeldPidFile>>);
+/// The place for a PID file that this process holds. Python registers it while it is still empty,
+/// so that an exception from a signal handler cannot come between taking the file and noting that.
+#[pyclass(frozen, name = "_PidFileSlot", module = "hermes_procid._native")]
+pub struct Slot(Mutex<Option<HeldPidFile>>);
 
 #[pymethods]
-impl Held {
+impl Slot {
     #[new]
-    fn new(py: Python<'_>, path: PathBuf) -> PyResult<Self> {
-        Ok(Self(Mutex::new(Some(py.detach(|| HeldPidFile::acquire(&path))?))))
+    fn new() -> Self {
+        Self(Mutex::new(None))
     }
 
-    fn release(&self, py: Python<'_>) {
+    fn acquire(&self, py: Python<'_>, path: PathBuf, timeout: Option<&Any<'_>>) -> PyResult<()> {
+        let deadline = convert::deadline(timeout)?;
+        let held = convert::interruptible(py, |check| {
+            HeldPidFile::acquire_within(&path, deadline, check)
+        })???;
+        *lock(&self.0) = Some(held);
+        Ok(())
+    }
+
+    /// False if it was empty.
+    fn release(&self, py: Python<'_>) -> bool {
         let held = lock(&self.0).take();
-        py.detach(|| held.map(HeldPidFile::release));
+        py.detach(|| held.map(HeldPidFile::release)).is_some()
     }
 }
 
 /// The lock lasts until exit, even if the interpreter frees this object as it shuts down.
-impl Drop for Held {
+impl Drop for Slot {
     fn drop(&mut self) {
         std::mem::forget(lock(&self.0).take());
     }
@@ -37,7 +50,11 @@ impl Drop for Held {
 
 #[pyfunction]
 pub fn _pid_file_holder(py: Python<'_>, path: PathBuf) -> PyResult<Option<Process>> {
-    Ok(py.detach(|| pid_file::holder(&path))?.map(Process::from))
+    let Finding { verdict, message, process } = py.detach(|| pid_file::holder(&path))?;
+    match verdict.state() {
+        State::Unknown => Err(doubt(py, message, verdict)),
+        _ => Ok(process.map(Process::from)),
+    }
 }
 
 #[pyfunction]

@@ -1,5 +1,6 @@
-//! The commands `marker`, `check` and `kill`, which make a record of a process and act on one.
+//! The commands `marker`, `check`, `signal` and `kill`, which make a record of a process and act on one.
 
+use std::ffi::OsString;
 use std::path::Path;
 
 use serde_json::json;
@@ -9,13 +10,14 @@ use crate::model::arguments::{Arguments, value};
 use crate::model::pid::Pid;
 use crate::model::record::Value;
 use crate::model::supervisor::DEFAULT_GRACE;
-use crate::model::verdict::{State, Verdict};
+use crate::model::verdict::{Reason, State, Verdict};
 use crate::process::Process;
 use crate::process::error::Error;
 use crate::process::identity::{self, Detail};
-use crate::process::pid_file::{self, PidFileError};
+use crate::process::pid_file::{self, Finding};
 use crate::process::tree::{self, Target};
 use crate::supervise::{fail, plan};
+use crate::sys;
 
 /// How the command line names a process.
 enum Named<'a> {
@@ -23,17 +25,24 @@ enum Named<'a> {
     PidFile(&'a Path),
 }
 
-fn named(arguments: &Arguments) -> Result<Named<'_>, String> {
-    if let Some(path) = arguments.option("--pidfile") {
-        return arguments.exactly([]).map(|[]| Named::PidFile(Path::new(path)));
+/// `operands` are those that name the process.
+fn named<'a>(arguments: &'a Arguments, operands: &'a [OsString]) -> Result<Named<'a>, String> {
+    match (arguments.option("--pidfile"), operands) {
+        (Some(path), []) => Ok(Named::PidFile(Path::new(path))),
+        (None, []) => Err("PID is missing: give a marker, with or without it, or --pidfile".into()),
+        (None, [word]) => {
+            let pid = identity::pid_in(&value(word)).map_err(|_| {
+                format!(
+                    "MARKER is missing: {word:?} is not a whole marker, which alone needs no PID"
+                )
+            })?;
+            Ok(Named::Record(Value::Number(pid.get().into()), value(word)))
+        }
+        (None, [pid, marker]) => Ok(Named::Record(value(pid), value(marker))),
+        (Some(_), [extra, ..]) | (None, [_, _, extra, ..]) => {
+            Err(format!("unexpected argument {extra:?}"))
+        }
     }
-    if let [word] = &arguments.operands[..] {
-        let pid = identity::pid_in(&value(word)).map_err(|_| {
-            format!("MARKER is missing: {word:?} is not a whole marker, which alone needs no PID")
-        })?;
-        return Ok(Named::Record(Value::Number(pid.get().into()), value(word)));
-    }
-    arguments.exactly(["PID", "MARKER"]).map(|[pid, marker]| Named::Record(pid, marker))
 }
 
 pub fn marker(arguments: &Arguments) -> Outcome {
@@ -48,11 +57,14 @@ pub fn marker(arguments: &Arguments) -> Outcome {
 }
 
 pub fn check(arguments: &Arguments) -> Outcome {
-    let verdict = match named(arguments)? {
+    let (verdict, message) = match named(arguments, &arguments.operands)? {
         Named::Record(pid, marker) => {
-            identity::check(&pid, &marker, arguments.option("--witness").map(Path::new))
+            let witness = arguments.option("--witness").map(Path::new);
+            let verdict = identity::check(&pid, &marker, witness);
+            let message = verdict.to_string();
+            (verdict, message)
         }
-        Named::PidFile(path) => pid_file::check(path),
+        Named::PidFile(path) => check_holder(path),
     };
     let state = verdict.state();
     if arguments.has("--json") {
@@ -62,10 +74,10 @@ pub fn check(arguments: &Arguments) -> Outcome {
             "alive": state == State::Alive,
             "gone": state == State::Gone,
             "unknown": state == State::Unknown,
-            "message": verdict.to_string(),
+            "message": message,
         }));
     } else {
-        print(verdict);
+        print(message);
     }
     Ok(match state {
         State::Alive => 0,
@@ -74,8 +86,35 @@ pub fn check(arguments: &Arguments) -> Outcome {
     })
 }
 
+fn check_holder(path: &Path) -> (Verdict, String) {
+    let (mut verdict, message) = match pid_file::holder(path) {
+        Ok(finding) => (finding.verdict, finding.message),
+        Err(error) => {
+            (Verdict { pid: None, reason: Reason::Unreadable, cause: None }, error.to_string())
+        }
+    };
+    // The lock is a witness for a holder in another container.
+    if matches!(verdict.reason, Reason::OtherNamespace | Reason::OtherSystem) {
+        verdict.reason = Reason::WitnessHeld;
+    }
+    let (state, reason) = (verdict.state().name(), verdict.reason.name());
+    (verdict, format!("{state} ({reason}): {message}"))
+}
+
+pub fn signal(arguments: &Arguments) -> Outcome {
+    let (name, operands) = arguments.operands.split_first().ok_or("NAME is missing")?;
+    let number = sys::signal_number(&value(name))
+        .ok_or_else(|| format!("NAME must be {}, not {name:?}", sys::SIGNAL_CHOICE))?;
+    let send = |process: Process| match process.signal(number) {
+        Ok(true) => Ok(0),
+        Ok(false) => Err(Error::exited(process.pid()).into()),
+        Err(error) => Err(Error::system(process.pid())(error).into()),
+    };
+    Ok(pin(named(arguments, operands)?).and_then(send).unwrap_or_else(|why| why.report(1)))
+}
+
 pub fn kill(arguments: &Arguments) -> Outcome {
-    let named = named(arguments)?;
+    let named = named(arguments, &arguments.operands)?;
     let grace = arguments.seconds("--grace")?.unwrap_or(DEFAULT_GRACE);
     let stop_signal = plan::stop_signal(arguments)?;
     let spare = |word| value(word).pid().ok_or(format!("--spare needs a PID, not {word:?}"));
@@ -83,14 +122,7 @@ pub fn kill(arguments: &Arguments) -> Outcome {
 
     let (process, spared) = match pin(named).and_then(|it| Ok((it, pin_spared(&spare)?))) {
         Ok(pinned) => pinned,
-        Err(PidFileError::Process(Error::Gone(verdict))) => {
-            print(verdict);
-            return Ok(0);
-        }
-        Err(doubt) => {
-            let why = format!("{doubt} Nothing was sent: that needs a marker that matches.");
-            return Ok(fail(DOUBT, why));
-        }
+        Err(why) => return Ok(why.report(0)),
     };
     let report = match tree::terminate(
         Target::tree(&process, &spared),
@@ -112,14 +144,49 @@ pub fn kill(arguments: &Arguments) -> Outcome {
     Ok((!report.survivors.is_empty()).into())
 }
 
-fn pin(named: Named<'_>) -> Result<Process, PidFileError> {
-    Ok(match named {
-        Named::PidFile(path) => pid_file::holder(path)?.ok_or(Error::from(pid_file::NOT_HELD))?,
+/// Why no signal was sent.
+enum NotSent {
+    Gone(String),
+    Doubt(String),
+}
+
+impl NotSent {
+    /// Prints it, and returns the exit status.
+    fn report(self, status_if_gone: i32) -> i32 {
+        match self {
+            Self::Gone(message) => {
+                print(message);
+                status_if_gone
+            }
+            Self::Doubt(message) => {
+                fail(DOUBT, format_args!("{}. Nothing was sent.", message.trim_end_matches('.')))
+            }
+        }
+    }
+}
+
+impl From<Error> for NotSent {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Gone(verdict) => Self::Gone(verdict.to_string()),
+            doubt => Self::Doubt(doubt.to_string()),
+        }
+    }
+}
+
+fn pin(named: Named<'_>) -> Result<Process, NotSent> {
+    match named {
+        Named::PidFile(path) => match pid_file::holder(path) {
+            Ok(Finding { process: Some(process), .. }) => Ok(process),
+            Ok(found) if found.verdict.state() == State::Gone => Err(NotSent::Gone(found.message)),
+            Ok(found) => Err(NotSent::Doubt(found.message)),
+            Err(error) => Err(NotSent::Doubt(error.to_string())),
+        },
         Named::Record(pid, marker) => {
             let pid = pid.pid().ok_or(Error::from(Verdict::INVALID_PID))?;
-            Process::from_record(pid, marker.record(), Detail::Full)?
+            Ok(Process::from_record(pid, marker.record(), Detail::Full)?)
         }
-    })
+    }
 }
 
 /// A process that has ended needs no sparing.

@@ -2,6 +2,7 @@
 
 pub mod arguments;
 pub mod facts;
+pub mod foreign;
 pub mod kinship;
 pub mod marker;
 pub mod number;

@@ -1,6 +1,7 @@
 //! Values as they come from a record on disk, an argument or the environment.
 
 use std::borrow::Cow;
+use std::fmt::Display;
 use std::time::Duration;
 
 use crate::model::marker::Marker;
@@ -83,10 +84,30 @@ pub fn seconds(value: f64) -> Option<Duration> {
     (value >= 0.0).then(|| Duration::try_from_secs_f64(value.abs()).unwrap_or(Duration::MAX))
 }
 
+/// For a message that echoes a value: at most about `limit` characters, with the middle left out.
+pub fn shortened(text: impl Display, limit: usize) -> String {
+    let text = text.to_string();
+    let head = text.char_indices().nth(limit / 2);
+    match head.zip(text.char_indices().nth_back(limit / 2)) {
+        Some(((head, _), (tail, _))) if head < tail => {
+            format!("{}...{}", &text[..head], &text[tail..])
+        }
+        _ => text,
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::model::marker::tests::sample;
+
+    #[test]
+    fn long_text_loses_its_middle() {
+        for (text, short) in [("", ""), ("abcde", "abcde"), ("☃☃cdefg☃☃", "☃☃...g☃☃")]
+        {
+            assert_eq!(shortened(text, 4), short);
+        }
+    }
 
     #[test]
     fn pids() {

@@ -11,10 +11,24 @@ pub enum Error {
     #[error("{0}")]
     Gone(Verdict),
     /// The verdict is neither gone nor `match`, so the process must not be acted on.
-    #[error("{0}")]
+    #[error("{}", refusal(.0))]
     Unverified(Verdict),
     #[error("Process {pid}: {source}")]
     System { pid: Pid, source: io::Error },
+}
+
+/// Why a process with this verdict is not acted on, and what to do about it.
+fn refusal(verdict: &Verdict) -> String {
+    let store = "Store a marker (`process_marker`, or `hermes-procid marker`) instead";
+    match (verdict.reason, verdict.pid) {
+        (Reason::StartTimeMatch, Some(pid)) => format!(
+            "Process {pid} is refused (start_time_match): its start time agrees, but a bare start \
+             time can repeat after a reboot, so it may be another process. {store}. To trust the \
+             number, pin with `Process(pid)` and then ask `is_same_process(pid, start_time)`."
+        ),
+        (Reason::NoMarker | Reason::ClockDrift, _) => format!("{verdict} {store}."),
+        _ => verdict.to_string(),
+    }
 }
 
 impl Error {

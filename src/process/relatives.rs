@@ -8,7 +8,7 @@ use crate::model::facts::Status;
 use crate::model::kinship;
 use crate::model::pid::Pid;
 use crate::process::identity::{self, Detail, observe};
-use crate::sys::Family;
+use crate::sys::{Family, unless_refused};
 
 /// A live process that holds no descriptor, and its entry in the process table unless that is hidden.
 pub type Relative = (Process, Option<Status>);
@@ -35,6 +35,17 @@ impl Process {
             }
         }
         Ok(None)
+    }
+
+    /// The PIDs of the caller and of its ancestors, as far up as the system shows.
+    pub fn own_line() -> io::Result<BTreeSet<Pid>> {
+        let mut line = BTreeSet::from([Pid::current()]);
+        let mut next = unless_refused(Self::relative(Pid::current()))?.flatten().map(|it| it.0);
+        while let Some(process) = next {
+            let parent = unless_refused(process.parent())?.flatten();
+            next = parent.filter(|parent| line.insert(parent.pid()));
+        }
+        Ok(line)
     }
 
     /// Those of its children whose PID is `wanted`. `unverified` decides about a child that cannot be

@@ -2,7 +2,7 @@
 //!
 //! docs/crashes.md specifies the variable.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::io;
 
 use crate::model::facts::digest;
@@ -24,7 +24,7 @@ pub fn variable_name(tag: &[u8]) -> String {
 /// With `orphaned`, only those whose owner is gone and that do not descend from the caller.
 pub fn find(name: &str, orphaned: bool) -> io::Result<Vec<Process>> {
     let (caller, mut found) = (Pid::current(), Vec::new());
-    let mut own_line = None;
+    let (mut own_line, mut descent) = (None, Descent::default());
     for pid in sys::all_pids()? {
         if pid == caller || sys::variable(pid, name)?.is_none() {
             continue;
@@ -37,7 +37,7 @@ pub fn find(name: &str, orphaned: bool) -> io::Result<Vec<Process>> {
         let Some(owner) = owner.flatten().flatten() else { continue };
         let own_line = match &mut own_line {
             Some(line) => line,
-            unread => unread.insert(ancestors(caller)?),
+            unread => unread.insert(Process::own_line()?),
         };
         if own_line.contains(&pid) {
             continue;
@@ -45,7 +45,7 @@ pub fn find(name: &str, orphaned: bool) -> io::Result<Vec<Process>> {
         let owner = Value::Text(String::from_utf8_lossy(&owner));
         if !orphaned
             || (check_alone(&owner, None).state() == State::Gone
-                && !ancestors(pid)?.contains(&caller))
+                && !descent.is_from_caller(&process)?)
         {
             found.push(process);
         }
@@ -54,13 +54,27 @@ pub fn find(name: &str, orphaned: bool) -> io::Result<Vec<Process>> {
     Ok(found)
 }
 
-/// As far up as the system shows.
-fn ancestors(pid: Pid) -> io::Result<BTreeSet<Pid>> {
-    let mut line = BTreeSet::new();
-    let mut next = unless_refused(Process::relative(pid))?.flatten().map(|(process, _)| process);
-    while let Some(process) = next {
-        let parent = unless_refused(process.parent())?.flatten();
-        next = parent.filter(|parent| line.insert(parent.pid()));
+/// Remembers the answer for each ancestor that it passes, so that a long chain is climbed only once.
+#[derive(Default)]
+struct Descent(BTreeMap<Pid, (Process, bool)>);
+
+impl Descent {
+    /// Whether the caller is among the process's ancestors, as far up as the system shows.
+    fn is_from_caller(&mut self, process: &Process) -> io::Result<bool> {
+        let (mut climbed, mut next) = (BTreeMap::new(), Some(process.unpinned()));
+        let answer = loop {
+            // On Windows, stale parent PIDs can form a circle.
+            let Some(process) = next.filter(|it| !climbed.contains_key(&it.pid())) else {
+                break false;
+            };
+            match self.0.get(&process.pid()) {
+                _ if process.pid() == Pid::current() => break true,
+                Some((known, answer)) if *known == process => break *answer,
+                _ => next = unless_refused(process.parent())?.flatten(),
+            }
+            climbed.insert(process.pid(), process);
+        };
+        self.0.extend(climbed.into_iter().map(|(pid, process)| (pid, (process, answer))));
+        Ok(answer)
     }
-    Ok(line)
 }

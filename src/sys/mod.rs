@@ -47,6 +47,10 @@
 //! | `hold_witness(&Path) -> Result<Option<Witness>>` | `None` off Linux. |
 //! | `ask_witness(&Path, &Witness) -> Result<LockState>` | `Unknown` off Linux. |
 //! | `LockFile` | The kernel locks of a PID file. |
+//! | `has_lock(Pid, &File, u64) -> Result<bool>` | Proof that it has locked that byte. Linux only. |
+//! | `is_known_unlocked(&Path) -> bool` | For a file that we cannot open. Linux only. |
+//! | `let_everyone_read(&File)` | As far as this user may. |
+//! | `keeps_others_from_deleting(&Path) -> bool` | Whether a folder may protect our files from other users. |
 //! | `outwait_readers(attempt)` | For a rename or a delete, which a reader blocks on Windows. |
 //! | `take_descriptor(i32) -> Result<File>` | One that the caller passed to the executable. |
 //! | `fork_count() -> u64` | Differs in a forked child. |
@@ -58,6 +62,8 @@
 pub mod posix;
 #[cfg(unix)]
 pub use posix::descriptors::take as take_descriptor;
+#[cfg(unix)]
+pub use posix::lock_file::{keeps_others_from_deleting, let_everyone_read};
 #[cfg(unix)]
 pub use posix::start_thread;
 #[cfg(unix)]

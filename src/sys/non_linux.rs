@@ -2,6 +2,7 @@
 //! table that can only be listed whole.
 
 use std::collections::HashMap;
+use std::fs::File;
 use std::io::Result;
 use std::path::Path;
 
@@ -39,6 +40,14 @@ pub fn hold_witness(_file: &Path) -> Result<Option<Witness>> {
 
 pub fn ask_witness(_file: &Path, _witness: &Witness) -> Result<LockState> {
     Ok(LockState::Unknown)
+}
+
+pub fn has_lock(_pid: Pid, _file: &File, _byte: u64) -> Result<bool> {
+    Ok(false)
+}
+
+pub fn is_known_unlocked(_file: &Path) -> bool {
+    false
 }
 
 pub(super) fn id_features() -> [Feature; 2] {

@@ -22,11 +22,27 @@ pub fn all_pids() -> io::Result<Vec<Pid>> {
 /// `all_pids`, which verifies that `/proc` is ours.
 pub fn variable(pid: Pid, name: &str) -> io::Result<Option<Vec<u8>>> {
     let needle = format!("\0{name}=");
-    let read = || optional(search(File::open(format!("/proc/{pid}/environ")), needle.as_bytes()));
-    let mut found = read()?;
-    if matches!(found, Some(Found::Empty)) {
-        await_exec(pid)?;
-        found = read()?;
+    let read = |path: &str| optional(search(File::open(path), needle.as_bytes()));
+    let path = format!("/proc/{pid}/environ");
+    let mut found = read(&path)?;
+    if is_blank(&found) {
+        match optional(proc::stat(pid, pid))? {
+            // The main thread has ended, and only the other threads still show the environment.
+            Some(stat) if stat.state == b'Z' => {
+                for thread in optional(proc::threads(pid))?.unwrap_or_default() {
+                    if is_blank(&found) {
+                        found = read(&format!("/proc/{pid}/task/{thread}/environ"))?;
+                    }
+                }
+            }
+            Some(stat) if found.is_some() => {
+                if stat.in_exec {
+                    await_exec(pid)?;
+                }
+                found = read(&path)?;
+            }
+            _ => {}
+        }
     }
     match found {
         Some(Found::Value(value)) if is_our_users(pid)? => Ok(Some(value)),
@@ -39,6 +55,10 @@ enum Found {
     Nothing,
     /// There is no variable at all.
     Empty,
+}
+
+fn is_blank(found: &Option<Found>) -> bool {
+    matches!(found, None | Some(Found::Empty))
 }
 
 /// Reads in pieces, so that a huge environment takes no more memory than a small one.

@@ -7,7 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Mutex;
 
-use rustix::fs::{AtFlags, Mode, OFlags, StatxFlags};
+use rustix::fs::{AtFlags, FlockOperation, Mode, OFlags, StatxFlags, flock};
 use rustix::rand::{GetRandomFlags, getrandom};
 
 use super::anchor::LockAnchor;
@@ -15,6 +15,7 @@ use super::filesystem::FileSystem;
 use super::pidfd::on_android;
 use crate::model::facts::{LockState, Witness, digest};
 use crate::sys::posix::byte_lock::{self, Lock};
+use crate::sys::posix::lock_file::{STICKY, add_to_mode};
 use crate::sys::posix::private_file::PrivateFile;
 use crate::sys::{PerProcess, lock};
 
@@ -63,6 +64,12 @@ pub fn hold_witness(path: &Path) -> io::Result<Option<Witness>> {
     else {
         return Ok(None);
     };
+    // systemd-tmpfiles spares a file that has the sticky bit or, from version 254, a `flock`. On a
+    // network file system a `flock` would cover every byte, and hide the other holders' locks.
+    add_to_mode(&file, STICKY);
+    if witness.local {
+        let _ = flock(&*file, FlockOperation::NonBlockingLockShared);
+    }
     drop(file);
     // On overlayfs the anchor has no effect, so the lock went with the descriptor.
     let held = ask_witness(path, &witness)? == LockState::Held;

@@ -1,5 +1,6 @@
 //! macOS: `sysctl` and `proc_pidinfo` observe, kqueue waits. `crate::sys::parse` decodes the replies.
 
+mod anchor;
 #[allow(dead_code)]
 mod channel;
 mod handle;
@@ -13,10 +14,10 @@ mod table;
 #[allow(dead_code)]
 mod usage;
 
-use std::fs::File;
 use std::io::{ErrorKind, Result};
 
 pub use super::non_linux::*;
+pub(super) use anchor::LockAnchor;
 pub use handle::Handle;
 pub use kernel::start_clock;
 pub use marker_pipe::MarkerPipe;
@@ -65,15 +66,6 @@ fn digest_if_shown(id: Result<Vec<u8>>) -> Result<Option<u64>> {
 /// There is no subreaper: launchd adopts every orphan.
 pub fn adopt_orphans() -> bool {
     false
-}
-
-/// Nothing but a descriptor keeps a lock here: a memory mapping holds the file, not its locks.
-pub(super) enum LockAnchor {}
-
-impl LockAnchor {
-    pub fn new(_file: &File) -> Result<Self> {
-        Err(ErrorKind::Unsupported.into())
-    }
 }
 
 pub fn features() -> Vec<Feature> {

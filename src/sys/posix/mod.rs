@@ -19,7 +19,7 @@ pub mod entry;
 pub mod exec;
 mod fork;
 pub mod groups;
-mod lock_file;
+pub(super) mod lock_file;
 pub(super) mod private_file;
 pub mod signals;
 

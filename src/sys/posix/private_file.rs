@@ -7,9 +7,10 @@ use std::io;
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use std::path::Path;
 use std::sync::Mutex;
 
-use nix::sys::stat::fstat;
+use nix::sys::stat::{FileStat, fstat, lstat};
 
 use super::fork::{between_forks, forbid_forks, fork_count};
 use crate::sys::lock;
@@ -27,9 +28,12 @@ struct Entry {
 impl Entry {
     fn of(fd: RawFd) -> io::Result<Self> {
         // SAFETY: `fstat` does no harm if the number is closed, or means another file by now.
-        let stat = fstat(unsafe { BorrowedFd::borrow_raw(fd) })?;
+        Ok(Self::new(fd, fstat(unsafe { BorrowedFd::borrow_raw(fd) })?))
+    }
+
+    fn new(fd: RawFd, stat: FileStat) -> Self {
         #[allow(clippy::useless_conversion, reason = "it has 32 bits on some targets")]
-        Ok(Self { fd, device: stat.st_dev, inode: stat.st_ino.into() })
+        Self { fd, device: stat.st_dev, inode: stat.st_ino.into() }
     }
 
     /// False if other code has closed the descriptor.
@@ -70,6 +74,11 @@ impl PrivateFile {
     /// False in a forked child, unless it was shared.
     pub fn is_ours(&self) -> bool {
         self.owner.is_none_or(|owner| owner == fork_count())
+    }
+
+    /// Whether `path` leads to the inode that was opened.
+    pub fn is_at(&self, path: &Path) -> bool {
+        lstat(path).is_ok_and(|stat| Entry::new(self.entry.fd, stat) == self.entry)
     }
 
     /// Whether the descriptor can still be used.

@@ -30,7 +30,7 @@ pub use front::{FRONT_VARIABLE, front, take_front};
 pub use handle::{BREAK, CONT, END_REQUEST, INT, KILL, STOP, TERM};
 pub use handle::{Handle, priority_class, resume, resume_process, signal_number, status};
 pub use job::Job;
-pub use lock_file::{LockFile, outwait_readers};
+pub use lock_file::{LockFile, keeps_others_from_deleting, let_everyone_read, outwait_readers};
 pub use parent::{parent, parent_or_launcher};
 pub use poller::{Poller, Registration};
 pub(super) use snapshot::live_processes;

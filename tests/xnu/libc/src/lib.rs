@@ -11,6 +11,7 @@
 //! | `XNU_CLOCK_STEP` | A PID: the clock was set back an hour just before that one was handed out. |
 #![allow(clippy::missing_safety_doc, reason = "each call has the conditions of the real one")]
 
+mod fileport;
 mod kinfo;
 mod proc_info;
 mod process;

@@ -8,7 +8,7 @@ import pickle
 import re
 import shutil
 import signal
-import subprocess
+import threading
 from pathlib import Path
 
 import psutil
@@ -19,38 +19,10 @@ from hermes_procid import AlreadyRunningError, PidFile, Process, UnverifiedProce
 from support import kernels, libc, namespaces, seccomp
 from support.family import Family
 from support.forks import Decoy, fork, in_fork
+from support.pid_files import TRY, can_be_taken, cli, lock_of, status, takes
 from support.systems import become_stranger, on_system
 
 pytestmark = kernels.contained
-
-TRY = """
-    try: taken = bool(hp.PidFile(path).acquire())
-    except hp.AlreadyRunningError: taken = False
-    say(taken)
-"""
-
-
-@pytest.fixture
-def path(tmp_path):
-    (tmp_path / "run").mkdir()
-    return tmp_path / "run" / "gateway.pid"
-
-
-def takes(actor, path):
-    actor.start(TRY, path=str(path))
-    return actor.hear()
-
-
-def can_be_taken(path):
-    try:
-        with PidFile(path):
-            return path.read_bytes() == b"%d\n" % os.getpid()
-    except AlreadyRunningError:
-        return False
-
-
-def lock_of(path):
-    return Path(f"{path}.lock")
 
 
 def test_it_holds_the_pid_and_a_newline_until_it_is_released(path):
@@ -58,7 +30,7 @@ def test_it_holds_the_pid_and_a_newline_until_it_is_released(path):
     with PidFile(path) as held:
         assert path.read_bytes() == b"%d\n" % os.getpid()
         assert held.holder() == PidFile(os.fsencode(path)).holder() == Process()
-    assert os.listdir(path.parent) == ["gateway.pid.lock"] and held.holder() is None
+    assert set(os.listdir(path.parent)) <= {"gateway.pid.lock"} and held.holder() is None
     held.release()
     assert can_be_taken(path)
 
@@ -136,13 +108,62 @@ def test_a_forked_child_neither_frees_it_nor_keeps_it(actor, path):
     assert child.is_alive() and can_be_taken(path)
 
 
-@pytest.mark.linux
+@pytest.mark.posix
 def test_closing_every_descriptor_does_not_free_it_and_release_closes_no_other(actor, path):
     code = "held = hp.PidFile(path).acquire(); os.closerange(3, 1024); own = os.open('/', 0)"
     actor(code, path=str(path))
     assert not can_be_taken(path)
     actor("held.release(); os.close(own)")
     assert not path.exists() and can_be_taken(path)
+
+
+def test_a_timeout_waits_for_the_holder_to_go(actor, path):
+    assert takes(actor, path)
+    with pytest.raises(AlreadyRunningError) as raised:
+        PidFile(path).acquire(timeout=0.05)
+    assert raised.value.pid == actor.pid
+    actor.start("time.sleep(0.1); hp.PidFile(path).release()")
+    PidFile(path).acquire(timeout=100).release()
+    assert takes(actor, path)
+    threading.Timer(0.1, actor.kill).start()
+    PidFile(path).acquire(None).release()
+
+
+@pytest.mark.parametrize(("timeout", "error"), [("5", TypeError), (float("nan"), ValueError)])
+def test_a_bad_timeout_takes_nothing(path, timeout, error):
+    with pytest.raises(error, match="timeout"):
+        PidFile(path).acquire(timeout)
+    assert os.listdir(path.parent) == []
+
+
+@pytest.mark.posix
+def test_an_exception_from_a_signal_handler_ends_the_wait(actor, path):
+    code = """
+        signal.signal(signal.SIGALRM, lambda *_: 1 / 0)
+        signal.setitimer(signal.ITIMER_REAL, 0.05)
+        hp.PidFile(path).acquire(None)
+    """
+    with PidFile(path), pytest.raises(ZeroDivisionError):
+        actor(code, path=str(path))
+    assert can_be_taken(path)
+
+
+@pytest.mark.posix
+def test_an_exception_from_a_signal_handler_leaves_it_free_or_releasable(actor, path):
+    code = """
+        signal.signal(signal.SIGALRM, lambda *_: 1 / 0)
+        file, stuck = hp.PidFile(path), 0
+        for step in range(1, 300):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, step * 2e-6)
+                file.acquire().release()
+                while True: pass
+            except ZeroDivisionError:
+                file.release()
+            stuck += file.holder() is not None
+        stuck
+    """
+    assert actor(code, path=str(path)) == 0
 
 
 @pytest.mark.slow
@@ -166,30 +187,30 @@ def test_of_five_starters_exactly_one_wins_while_another_asks_for_the_holder(spa
     assert asker.stderr() == ""
 
 
-FOREIGN = [
+DAMAGED = [
     b"",
     b"\n",
-    b"1",
+    b"0",
     b"-1\n",
     b"\0" * 4096,
-    b"\xff\xfe4\x002\x00",
+    b"\xff\xfe\xfd",
     b'{"pid": 1}',
     b"9" * 10**6,
 ]
 
 
 @pytest.mark.parametrize(
-    "content", [*FOREIGN, "a live marker"], ids=lambda content: ascii(content)[:16]
+    "content", [*DAMAGED, "a live marker"], ids=lambda content: ascii(content)[:16]
 )
-def test_a_damaged_or_foreign_file_is_not_held_and_is_replaced(sleeper, path, content):
+def test_a_damaged_file_is_not_held_and_is_replaced(sleeper, path, content):
     content = hp.process_marker(sleeper.pid).encode() if isinstance(content, str) else content
     for file in (path, lock_of(path), Path(f"{path}.lock.new")):
         file.write_bytes(content)
     assert PidFile(path).holder() is None and can_be_taken(path)
-    assert os.listdir(path.parent) == ["gateway.pid.lock"]
+    assert set(os.listdir(path.parent)) <= {"gateway.pid.lock"}
 
 
-@pytest.mark.parametrize("content", FOREIGN[::3], ids=lambda content: ascii(content)[:16])
+@pytest.mark.parametrize("content", DAMAGED[::3], ids=lambda content: ascii(content)[:16])
 def test_a_lock_file_that_is_damaged_while_it_is_held_is_doubt(actor, path, content):
     assert takes(actor, path)
     with open(lock_of(path), "r+b") as file:
@@ -239,7 +260,7 @@ def error_of(call):
 
 
 @pytest.mark.isolated
-def test_another_users_file_can_be_asked_about_and_not_taken(actor, path):
+def test_a_file_in_another_users_folder_can_be_asked_about_and_not_taken(actor, path):
     def as_stranger(call):
         namespaces.bind(path.parent, "/mnt")
         become_stranger()
@@ -250,6 +271,7 @@ def test_another_users_file_can_be_asked_about_and_not_taken(actor, path):
     assert in_fork(as_stranger, lambda file: file.holder().pid) == actor.pid
     assert in_fork(as_stranger, lambda file: error_of(file.acquire))[0] is AlreadyRunningError
     actor.kill()
+    path.parent.chmod(0o555)
     kind, message = in_fork(as_stranger, lambda file: error_of(file.acquire))
     assert kind is PermissionError and "Run as the user who owns it" in message
 
@@ -346,11 +368,6 @@ def test_a_live_container_keeps_it_and_is_never_signalled_and_its_restart_takes_
     assert takes(spawn(namespaces.CONTAINER), path)
 
 
-def status(name, path, *words):
-    argv = [hp._executable(), name, "--pidfile", str(path), *words]
-    return subprocess.run(argv, capture_output=True).returncode
-
-
 def test_start_status_and_stop_on_the_command_line(path):
     start = [hp._executable(), "run", "--no-owner", "--pidfile", str(path), "--"]
     assert (status("check", path), status("kill", path)) == (1, 0)
@@ -361,6 +378,17 @@ def test_start_status_and_stop_on_the_command_line(path):
         assert not path.exists()
     assert (status("run", path, "--", "no-such-command"), path.exists()) == (127, False)
     assert (status("check", path, "1"), status("check", path.parent)) == (2, 3)
+
+
+def test_the_command_line_speaks_of_the_file(actor, path):
+    def said():
+        return cli("check", path).stdout + cli("signal", path, "TERM").stdout
+
+    assert said().count(f"{path} is missing") == 2 and status("signal", path, "TERM") == 1
+    assert takes(actor, path)
+    assert cli("check", path).stdout == f"alive (match): {path} is held by process {actor.pid}.\n"
+    assert status("signal", path, "kill") == 0 and actor.popen.wait() != 0
+    assert said().count(f"{path} is not held") == 2 and "is not held" in cli("kill", path).stdout
 
 
 @pytest.mark.posix

@@ -1,0 +1,41 @@
+"""Helpers for the tests of PID files."""
+
+import os
+import subprocess
+from pathlib import Path
+
+from hermes_procid import AlreadyRunningError, PidFile, _executable
+
+# For an actor.
+TRY = """
+    try: taken = bool(hp.PidFile(path).acquire())
+    except hp.AlreadyRunningError: taken = False
+    say(taken)
+"""
+
+
+def lock_of(path):
+    return Path(f"{path}.lock")
+
+
+def takes(actor, path):
+    """Whether the actor gets the file, which it then keeps."""
+    actor.start(TRY, path=str(path))
+    return actor.hear()
+
+
+def can_be_taken(path):
+    try:
+        with PidFile(path):
+            return path.read_bytes() == b"%d\n" % os.getpid()
+    except AlreadyRunningError:
+        return False
+
+
+def cli(command, path, *words):
+    argv = [_executable(), command, "--pidfile", str(path), *words]
+    return subprocess.run(argv, capture_output=True, text=True)
+
+
+def status(command, path, *words):
+    return cli(command, path, *words).returncode

@@ -41,10 +41,12 @@ impl Slot {
     }
 }
 
-/// The lock lasts until exit, even if the interpreter frees this object as it shuts down.
+/// A slot that is not empty is freed only as the interpreter shuts down, or in a forked child.
 impl Drop for Slot {
     fn drop(&mut self) {
-        std::mem::forget(lock(&self.0).take());
+        if let Some(held) = lock(&self.0).take() {
+            held.keep_until_exit();
+        }
     }
 }
 

@@ -66,6 +66,14 @@ def test_release_removes_the_pid_file_that_has_lost_its_lock_file(actor, path):
 
 
 @pytest.mark.posix
+def test_a_forked_child_that_exits_leaves_the_files_in_a_sticky_folder(actor, path):
+    path.parent.chmod(0o1777)
+    assert takes(actor, path)
+    assert actor("os.wait()[1] if os.fork() else sys.exit()") == 0
+    assert path.exists() and lock_of(path).exists()
+
+
+@pytest.mark.posix
 def test_every_path_to_the_folder_leads_to_the_same_holder(actor, path, monkeypatch):
     assert takes(actor, path)
     clean(path.parent)

@@ -2,6 +2,7 @@
 
 import os
 import time
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -13,7 +14,7 @@ from hermes_procid import (
     UnverifiedProcessError,
     process_marker,
 )
-from support import kernels, namespaces
+from support import kernels, libc, namespaces
 from support.forks import Decoy, in_fork
 from support.pid_files import can_be_taken, cli, lock_of, status, takes
 
@@ -115,6 +116,44 @@ def test_a_holder_of_the_last_release_and_one_of_this_exclude_and_find_each_othe
     assert PidFile(path).holder() is None and can_be_taken(path)
 
 
+@pytest.mark.linux
+def test_a_starter_of_the_last_release_cannot_lock_a_lock_file_that_release_removes(actor, path):
+    import fcntl
+
+    path.parent.chmod(0o1777)
+    assert takes(actor, path)
+    # The holder is stepped through its system calls, and halted at its first sleep.
+    trace, to_next_call, detach = 16, 24, 17
+    sleep = {"x86_64": "230", "aarch64": "115"}[os.uname().machine]
+    with open(lock_of(path), "r+") as lock:
+        libc.call("ptrace", trace, actor.pid, 0, 0)
+        actor.start("hp.PidFile(path).release(); time.sleep(100)")
+        while os.waitpid(actor.pid, 0) and current_call(actor.pid) != sleep:
+            libc.call("ptrace", to_next_call, actor.pid, 0, 0)
+        assert not lock_of(path).exists()
+        with pytest.raises(BlockingIOError):
+            fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, 2**30)
+    libc.call("ptrace", detach, actor.pid, 0, 0)
+
+
+def current_call(pid):
+    return Path(f"/proc/{pid}/syscall").read_text().split()[0]
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize("file", [Path, lock_of], ids=["pid", "lock"])
+def test_a_lease_on_a_file_is_waited_for(actor, path, file):
+    code = """
+        import fcntl
+        file = open(name, "w")
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGIO])
+        fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+    """
+    actor(code, name=str(file(path)))
+    actor.start("signal.sigwait([signal.SIGIO]); file.close()")
+    assert can_be_taken(path)
+
+
 NOBODY = 65534
 
 
@@ -140,6 +179,8 @@ def as_nobody(path):
     [
         (0o1777, 0, "release"),
         (0o777, 0, "release"),
+        (0o1777, 0, "exit"),
+        (0o777, 0, "exit"),
         (0o700, NOBODY, "release"),
         (0o700, NOBODY, "crash"),
         (0o1777, NOBODY, "crash"),
@@ -152,7 +193,8 @@ def test_a_run_as_root_blocks_no_later_user(spawn, path, as_nobody, mode, owner,
     assert takes(root, path)
     assert not as_nobody(can_be_taken)
     assert as_nobody(lambda path: PidFile(path).holder().pid) == root.pid
-    root("hp.PidFile(path).release()") if end == "release" else root.kill()
+    release = partial(root, "hp.PidFile(path).release()")
+    {"release": release, "exit": root.finish, "crash": root.kill}[end]()
     assert as_nobody(can_be_taken) and can_be_taken(path)
 
 

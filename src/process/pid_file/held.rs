@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
+use std::mem;
 use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::Duration;
@@ -136,17 +137,33 @@ impl HeldPidFile {
         if !self.lock.is_ours() {
             return;
         }
+        let owner = self.remove_pid_file();
+        self.claim.iter().for_each(Claim::withdraw_announcement);
+        // The lock file stays wherever another user can replace it, since a starter of 0.2.0
+        // relies on that.
+        let discard = owner == Owner::Us && sys::keeps_others_from_deleting(folder_of(&self.path));
+        self.lock.close(&[RECORDED, HELD], discard.then_some(&self.lock_path));
+        self.claim.into_iter().for_each(Claim::release);
+    }
+
+    /// For a process that is exiting without `release`. The locks last until it has ended. The files
+    /// go now if no other user could replace them, and the claim then excludes other starters.
+    pub fn keep_until_exit(self) {
+        let must_remove = cfg!(unix) && sys::keeps_others_from_deleting(folder_of(&self.path));
+        if must_remove && self.lock.is_ours() && self.remove_pid_file() == Owner::Us {
+            let _ = remove(&self.lock_path);
+        }
+        mem::forget(self);
+    }
+
+    /// Leaves another holder's PID file alone. Returns the owner of the lock file.
+    fn remove_pid_file(&self) -> Owner {
         let owner = self.lock_file_owner().unwrap_or(Owner::Another);
         // If the PID file cannot be read for lack of descriptors, the lock file's word must do.
         if owner != Owner::Another && self.has_our_pid().unwrap_or(owner == Owner::Us) {
             let _ = remove(&self.path);
         }
-        self.claim.iter().for_each(Claim::withdraw_announcement);
-        // The lock file stays wherever another user can replace it, because a starter of 0.2.0
-        // does not notice if it is removed between that starter's open and its lock.
-        let discard = owner == Owner::Us && sys::keeps_others_from_deleting(folder_of(&self.path));
-        self.lock.close(&[RECORDED, HELD], discard.then_some(&self.lock_path));
-        self.claim.into_iter().for_each(Claim::release);
+        owner
     }
 
     /// After the loss of the folder, or of our descriptors, another holder may be at our path. One

@@ -23,6 +23,7 @@ pub use environment::{all_pids, variable};
 pub use family::{Family, MarkerPipe, adopt_orphans, origin, origins};
 pub use features::features;
 pub use handle::Handle;
+pub(super) use locks::is_open_elsewhere;
 pub use locks::{has_lock, is_known_unlocked};
 pub use poller::{Poller, Registration};
 pub use signals::{END_REQUEST, Mask, Signals};

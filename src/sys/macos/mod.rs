@@ -68,6 +68,11 @@ pub fn adopt_orphans() -> bool {
     false
 }
 
+/// The kernel does not say.
+pub(super) fn is_open_elsewhere(_file: &std::fs::File) -> bool {
+    false
+}
+
 pub fn features() -> Vec<Feature> {
     let own = [
         Feature {

@@ -8,28 +8,34 @@ import pytest
 
 from support.namespaces import CONTAINER
 
-from .driving import Hermes, ends, environment, read_line
+from .driving import Hermes, ends, environment, kill, open_fifo, read_line
 from .installs import both_versions
 
 pytestmark = pytest.mark.isolated
 
 
+def wait_until_ready(stdout):
+    while b"_READY port=" not in read_line(stdout):
+        pass
+
+
+def answers(port):
+    with urllib.request.urlopen(f"http://127.0.0.1:{port}/api/status") as response:
+        return response.status == 200
+
+
 class Backend:
     def __init__(self, parent, install, home, port, command="serve", prefix=(), **env):
-        home.mkdir()
-        os.mkfifo(home / "stdout")
-        self._stdout = (home / "stdout").open("r+b", buffering=0)
-        self._port = port
+        home.mkdir(exist_ok=True)
+        self.home, self._port, self._stdout = home, port, open_fifo(home / "stdout")
         argv = [install.python, "-m", "hermes_cli.main", command, "--no-open", "--port", str(port)]
         self.pid = parent("spawn", [*prefix, *argv], environment(home) | env, home / "stdout")
 
     def wait_until_ready(self):
-        while b"_READY port=" not in read_line(self._stdout):
-            pass
+        wait_until_ready(self._stdout)
 
     def answers(self):
-        with urllib.request.urlopen(f"http://127.0.0.1:{self._port}/api/status") as response:
-            return response.status == 200
+        return answers(self._port)
 
     def port_is_free(self):
         with socket.socket() as probe:
@@ -42,38 +48,57 @@ def says_why_it_ended(home):
 
 @both_versions
 def test_only_the_desktops_backend_ends_with_its_parent(version, old, new, tmp_path):
-    app = Hermes(new, tmp_path)
-    desktop = Backend(app, new, tmp_path / "desktop", 9001, HERMES_DESKTOP="1")
-    others = [Backend(app, old, tmp_path / "control", 9002, HERMES_DESKTOP="1")]
+    app, desktop = Hermes(new, tmp_path), {"HERMES_DESKTOP": "1"}
+    backend = Backend(app, new, tmp_path / "desktop", 9001, **desktop)
     # Each takes seconds to start, and the condition is the same in both versions.
     if version == "0.18.2":
-        others.append(Backend(app, new, tmp_path / "plain", 9003))
+        others = [
+            Backend(app, old, tmp_path / "untouched", 9002, **desktop),
+            Backend(app, new, tmp_path / "plain", 9003),
+        ]
     else:
-        web = {"HERMES_DESKTOP": "1", "HERMES_WEB_DIST": new.tree / "hermes_cli/web_dist"}
-        others.append(Backend(app, new, tmp_path / "not headless", 9003, "dashboard", **web))
-    for backend in (desktop, *others):
-        backend.wait_until_ready()
-    assert not desktop.port_is_free()
+        web = desktop | {"HERMES_WEB_DIST": new.tree / "hermes_cli/web_dist"}
+        others = [
+            Backend(app, new, tmp_path / "nohup", 9002, prefix=["nohup"], **desktop),
+            Backend(app, new, tmp_path / "not headless", 9003, "dashboard", **web),
+        ]
+    for each in (backend, *others):
+        each.wait_until_ready()
+    assert not backend.port_is_free()
 
     app.kill()
-    assert ends(desktop.pid)
-    assert desktop.port_is_free()
-    assert all(backend.answers() for backend in others)
-    assert says_why_it_ended(tmp_path / "desktop")
+    assert ends(backend.pid)
+    assert backend.port_is_free()
+    assert says_why_it_ended(backend.home)
+    assert all(each.answers() and not says_why_it_ended(each.home) for each in others)
 
 
-@both_versions
-def test_nohup_survives_a_shell_that_inherited_the_variable(old, new, tmp_path):
-    shell = Hermes(new, tmp_path)
-    backends = [
-        Backend(shell, install, tmp_path / str(port), port, prefix=["nohup"], HERMES_DESKTOP="1")
-        for port, install in {9001: old, 9002: new}.items()
-    ]
-    for backend in backends:
-        backend.wait_until_ready()
-    shell.kill()
-    assert not ends(backends[1].pid, within=3.5)
-    assert all(backend.answers() for backend in backends)
+def test_serve_from_the_backends_terminal_tool_outlives_its_shell(new, tmp_path):
+    app, home = Hermes(new, tmp_path), tmp_path / "desktop"
+    serve = f"setsid {new.python} -m hermes_cli.main serve --no-open --port 9002"
+    command = f"{serve} >{tmp_path}/stdout 2>&1 & echo $$ >{tmp_path}/shell; wait"
+    # A plugin stands in for the model: the backend runs it, and it uses the terminal tool.
+    plugin = home / "plugins/shell"
+    plugin.mkdir(parents=True)
+    (home / "config.yaml").write_text("plugins: {enabled: [shell]}")
+    (plugin / "plugin.yaml").write_text("name: shell")
+    (plugin / "__init__.py").write_text(
+        "import threading\n"
+        "from tools.environments.local import LocalEnvironment\n"
+        "def register(context):\n"
+        f"    command = {f'export HERMES_HOME={tmp_path}; {command}'!r}\n"
+        "    threading.Thread(target=LocalEnvironment().execute, args=[command]).start()\n"
+    )
+    stdout, shell = open_fifo(tmp_path / "stdout"), open_fifo(tmp_path / "shell")
+    # The app may give its backend a session of its own, so that says nothing.
+    backend = Backend(app, new, home, 9001, prefix=["setsid"], HERMES_DESKTOP="1")
+    wait_until_ready(stdout)
+
+    kill(int(read_line(shell)))
+    app.kill()
+    assert ends(backend.pid)
+    assert answers(9002)
+    assert not says_why_it_ended(tmp_path)
 
 
 def test_backend_that_is_pid_1_of_a_container_runs(new, tmp_path):

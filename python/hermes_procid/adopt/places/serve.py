@@ -38,8 +38,11 @@ _ARM = """
 # A desktop app that is force-quit cannot stop its backend, which would keep
 # the port. Any other launch may be meant to outlive its shell, and on Windows
 # the parent is only a launcher. A watch would not survive the exec above.
-if _headless_backend and os.name == "posix" and os.environ.get("HERMES_DESKTOP") == "1":
-    _exit_with_parent()
+if os.name == "posix" and os.environ.get("HERMES_DESKTOP") == "1":
+    # What the backend starts inherits HERMES_DESKTOP, and finds this one already set.
+    _backend_pid = os.environ.setdefault("HERMES_DESKTOP_BACKEND_PID", str(os.getpid()))
+    if _headless_backend and _backend_pid == str(os.getpid()):
+        _exit_with_parent()
 """
 
 CHANGES = (

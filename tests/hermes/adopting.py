@@ -7,7 +7,9 @@ import sys
 from hermes_procid.adopt.places import CHANGES
 from hermes_procid.adopt.syntax import lookup
 
-FILES = sorted({place.path for change in CHANGES for place in change.places})
+PLACES = {place for change in CHANGES for place in change.places}
+FILES = sorted({place.path for place in PLACES if not place.is_new_file})
+RULE = "hermes_cli/process_records.py"  # The one file that adoption creates.
 LEASES = "hermes_cli/active_sessions.py"
 STATUS = "gateway/status.py"
 WATCHDOG = "tools/mcp_stdio_watchdog.py"
@@ -22,7 +24,7 @@ def run(*args, **options):
 
 
 def contents(root):
-    return {path: (root / path).read_bytes() for path in FILES}
+    return {path: (root / path).read_bytes() for path in [*FILES, RULE] if (root / path).exists()}
 
 
 def append(path, text):

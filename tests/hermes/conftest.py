@@ -32,7 +32,7 @@ def pytest_runtest_protocol(item):
 
 
 def _version_of(item):
-    """0.18.2, the release with every fault, unless the test is marked `both_versions`."""
+    """0.18.2, the release with every fault, unless the test has the parameter `version`."""
     return item.callspec.params.get("version", "0.18.2") if hasattr(item, "callspec") else "0.18.2"
 
 
@@ -64,13 +64,6 @@ def old(installations):
 @pytest.fixture
 def new(installations):
     return installations[1]
-
-
-@pytest.fixture
-def patched_by_0_1_0(version, old, new):
-    from . import installs
-
-    return installs.adopted_by_0_1_0(old, new.env.with_name(f"patched-by-0.1.0-{version}"))
 
 
 @pytest.fixture

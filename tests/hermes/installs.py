@@ -1,4 +1,4 @@
-"""Real installations of Hermes: untouched, adopted, and with the patch of our release 0.1.0."""
+"""Real installations of Hermes: untouched, and copies that are patched."""
 
 import contextlib
 import fcntl
@@ -15,8 +15,8 @@ import pytest
 
 VERSIONS = ["0.18.2", "0.19.0"]
 both_versions = pytest.mark.parametrize("version", VERSIONS)
+last_version = pytest.mark.parametrize("version", VERSIONS[-1:])
 _CHECKOUT = Path(__file__).parents[2]
-_RELEASE_0_1_0 = "0746ba1"
 
 
 @dataclass(frozen=True)
@@ -57,22 +57,6 @@ def adopted(original, env):
         command = [sys.executable, "-m", "hermes_procid.adopt", tree]
         diff = _run(*command)
         _run(*command, "--apply")
-        return diff
-
-    return _patched_copy(original, env, adopt)
-
-
-def adopted_by_0_1_0(original, env):
-    """Return, at `env`, a copy of Hermes with the patch that our release 0.1.0 printed."""
-    try:
-        archive = _run("git", "archive", _RELEASE_0_1_0, "python", cwd=_CHECKOUT)
-    except (AssertionError, FileNotFoundError):
-        pytest.skip(f"release 0.1.0 (commit {_RELEASE_0_1_0}) is not in this checkout's history")
-
-    def adopt(tree):
-        _run("tar", "-x", input=archive, cwd=env)
-        diff = _run(sys.executable, "-m", "adopt", tree, cwd=env / "python/hermes_procid")
-        _run("patch", "-p1", input=diff, cwd=tree)
         return diff
 
     return _patched_copy(original, env, adopt)

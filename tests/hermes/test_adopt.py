@@ -22,7 +22,18 @@ from hermes_procid.adopt.plan import Status, adopt
 from hermes_procid.adopt.syntax import fingerprint, lookup
 from hermes_procid.adopt.tree import Tree
 
-from .adopting import FILES, LEASES, STATUS, WATCHDOG, WORKER, add_statement, append, contents, run
+from .adopting import (
+    FILES,
+    LEASES,
+    RULE,
+    STATUS,
+    WATCHDOG,
+    WORKER,
+    add_statement,
+    append,
+    contents,
+    run,
+)
 from .installs import both_versions
 
 APPLIERS = [["patch", "-p1"], ["git", "apply"]]
@@ -44,7 +55,7 @@ def lint(root):
     """Return what pyflakes's rules find, without line numbers."""
     ruff = [sys.executable, "-m", "ruff", "check", "--isolated", "--no-cache", "--exit-zero"]
     options = ["--quiet", "--select=F", "--output-format=concise"]
-    found = subprocess.check_output([*ruff, *options, *FILES], cwd=root, text=True)
+    found = subprocess.check_output([*ruff, *options, *contents(root)], cwd=root, text=True)
     return set(re.sub(r"\d+", "", found).splitlines())
 
 
@@ -102,15 +113,17 @@ def test_command_reports_every_place_and_writes_nothing(root):
 
     status, diff, report = run(root)
     assert status == 1
-    assert re.findall(r"^\+\+\+ b/(.*)", diff.decode(), re.M) == [STATUS, WATCHDOG, WORKER]
+    assert re.findall(r"^\+\+\+ b/(.*)", diff.decode(), re.M) == [STATUS, RULE, WATCHDOG, WORKER]
     assert {path: path.read_bytes() for path in root.glob("**/*.*")} == before
-    assert len(report.splitlines()) == sum(len(c.places) for c in CHANGES if not c.cosmetic)
+    listed = re.findall(r"^(?:changed|not recognised): ", report, re.M)
+    assert len(listed) == len({place for c in CHANGES if not c.cosmetic for place in c.places})
     for line in [
         f"changed: {WATCHDOG}: main\n",
+        f"changed: {RULE}: the module\n",
         "not recognised: hermes_cli/main.py: cmd_dashboard (the file cannot be read: No such",
         "not recognised: tools/mcp_tool.py: MCPServerTask._run_stdio (the file does not parse",
         "not recognised: tui_gateway/server.py: _SlashWorker.__init__ (the file does not parse",
-        f"not recognised: {LEASES}: _pid_alive (its code is not a known version",
+        f"not recognised: {LEASES}: _pid_alive (its code is not that of a known release",
         f"not recognised: {LEASES}: _prune_dead (it depends on {LEASES}: _pid_alive)",
     ]:
         assert line in report
@@ -235,6 +248,9 @@ def test_unknown_place_does_not_hold_back_the_rest_of_its_file(old, root):
 
 def test_a_hook_needs_only_its_anchor(root):
     path = root / "hermes_cli/main.py"
+    text = path.read_text()  # Most of it is left out, which saves seconds.
+    hook = ast.get_source_segment(text, lookup(ast.parse(text), "cmd_dashboard"))
+    path.write_text(f"import os\nimport sys\n\nlogger = None\n\n\n{hook}\n")
     add_statement(path, "cmd_dashboard")
     assert plan(root, serve)[1] == {}
     path.write_text(path.read_text().replace("_headless_backend", "_headless"))
@@ -266,10 +282,17 @@ def test_helper_with_another_user(root, path, code):
 
 
 def test_name_that_we_need_is_taken(root):
-    append(root / LEASES, "_own_marker = 1\n")
+    append(root / LEASES, "_witness_path = 1\n")
     diff, refused = plan(root, leases)
     assert diff == b""
-    assert refused["_prune_dead"] == "_own_marker is already something else"
+    assert refused["_prune_dead"] == "_witness_path is already something else"
+
+
+def test_file_that_we_need_is_taken(root):
+    (root / RULE).write_text("THEIRS = 1\n")
+    status, diff, report = run(root, "--only", "leases")
+    assert (status, diff) == (1, b"")
+    assert f"{RULE}: the module (the file is already something else)" in report
 
 
 def test_partly_adopted_tree_is_completed(new, root):
@@ -288,7 +311,7 @@ def test_partly_adopted_file_is_completed(old, new, root):
     original = (old.tree / LEASES).read_text()
     retired = ast.get_source_segment(original, lookup(ast.parse(original), "_process_start_time"))
     adopted = (new.tree / LEASES).read_text()
-    partly = adopted.replace("import hermes_procid\n", "")
+    partly = adopted.replace("from hermes_cli import process_records\n", "")
     (root / LEASES).write_text(partly.replace("@dataclass", f"{retired}\n\n\n@dataclass"))
     apply(root, plan(root, leases)[0])
     assert (root / LEASES).read_text() == adopted

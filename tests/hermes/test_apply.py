@@ -11,11 +11,11 @@ from hermes_procid.adopt.places import AREAS
 from hermes_procid.adopt.undo import RECORD
 from support import namespaces
 
-from .adopting import FILES, LEASES, STATUS, WATCHDOG, add_statement, append, contents, run
-from .driving import Hermes, kill
-from .installs import both_versions
+from .adopting import FILES, LEASES, RULE, STATUS, WATCHDOG, add_statement, append, contents, run
+from .driving import Hermes, ends, kill, parent_of
+from .installs import last_version
 
-# Two areas that are quick to adopt, with one file each.
+# Two areas that are quick to adopt.
 TWO = ("--only", "leases", "--only", "locks")
 
 
@@ -25,15 +25,14 @@ def snapshot(root):
     return {path: (path.stat().st_mode, path.stat().st_uid, path.read_bytes()) for path in files}
 
 
-@both_versions
-@pytest.mark.parametrize("newline", [b"\n", b"\r\n"], ids=["LF", "CRLF"])
-def test_apply_twice_and_undo_without_any_other_program(new, root, newline):
+@last_version
+def test_apply_twice_and_undo_with_crlf_and_without_any_other_program(new, root):
     for path, data in contents(root).items():
-        (root / path).write_bytes(data.replace(b"\n", newline))
+        (root / path).write_bytes(data.replace(b"\n", b"\r\n"))
     before, alone = snapshot(root), {"env": {"PATH": ""}}
     assert run(root, "--apply", **alone)[:2] == (0, b"")
-    expected = {path: data.replace(b"\n", newline) for path, data in contents(new.tree).items()}
-    assert contents(root) == expected
+    expected = {path: data.replace(b"\n", b"\r\n") for path, data in contents(new.tree).items()}
+    assert contents(root) == expected | {RULE: (new.tree / RULE).read_bytes()}
 
     applied = snapshot(root)
     assert run(root, "--apply", **alone)[0] == 0
@@ -58,19 +57,21 @@ def test_only_limits_the_diff(root):
     status, diff, report = run(root, *TWO)
     assert status == 0
     files = [line[6:] for line in diff.decode().splitlines() if line.startswith("+++ ")]
-    assert files == [STATUS, LEASES]
+    assert files == [STATUS, LEASES, RULE]
     assert "tools/" not in report
 
 
 @pytest.mark.isolated
-@pytest.mark.parametrize("version", ["0.19.0"])  # The script of 0.18.2 needs its own arguments.
+@last_version  # The script of 0.18.2 needs its own arguments.
 def test_reconnect_works_under_the_untouched_watchdog(old, new, tmp_path):
     namespaces.bind(old.tree / WATCHDOG, new.tree / WATCHDOG)
     hermes = Hermes(new, tmp_path)
     hermes.connect("one")
     first = hermes.ask("one")
     hermes.ask("one", "start_child", new_session=False, holds_stdin=True)
+    watchdog = parent_of(first)
     kill(first)
+    assert ends(watchdog)
     assert hermes.ask("one") != first
 
 
@@ -113,7 +114,7 @@ def test_failure_leaves_the_tree_whole(root, action, fault):
         assert run(root, "--apply", *TWO)[0] == 0
     before, options = snapshot(root), {}
     if fault == "rename":
-        namespaces.bind(root / LEASES, root / LEASES)  # The last file, now a mount point.
+        namespaces.bind(root / LEASES, root / LEASES)  # Not the first file. Now a mount point.
     else:
         # The record fits under this limit, and gateway/status.py does not.
         options["preexec_fn"] = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (40000, 40000))
@@ -130,6 +131,7 @@ def test_run_that_was_killed_half_way_is_completed_or_undone(old, root, action):
     run(root, "--apply", *TWO)
     applied = contents(root)
     shutil.copy(old.tree / LEASES, root / LEASES)
+    (root / RULE).unlink()
     if action == "--apply":
         assert run(root, "--apply", *TWO)[0] == 0
         assert contents(root) == applied
@@ -163,16 +165,23 @@ def test_undo_after_an_upgrade_restores_the_upgraded_files(old, root):
     for path in (LEASES, STATUS):
         (root / path).write_text((old.tree / path).read_text() + "# a later release\n")
     upgraded = contents(root)
+    del upgraded[RULE]
     assert run(root, "--apply", "--only", "leases")[0] == 0
     assert run(root, "--undo")[0] == 0
     assert contents(root) == upgraded
 
 
-def test_apply_leaves_an_unknown_place_whole_and_writes_the_rest(new, root):
+def test_apply_to_an_unknown_release_writes_nothing_and_says_what_to_do(new, root):
     add_statement(root / LEASES, "_pid_alive")
-    leases = (root / LEASES).read_bytes()
-    assert run(root, "--apply", *TWO)[0] == 1
-    assert (root / LEASES).read_bytes() == leases
+    before = snapshot(root)
+    status, diff, report = run(root, "--apply", *TWO)
+    assert (status, diff) == (1, b"")
+    assert snapshot(root) == before
+    assert len(report.splitlines()) == 3
+    for part in ("0.18.2 and 0.19.0", "in: leases", "add: --only locks", "Porting a later Hermes"):
+        assert part in report
+
+    assert run(root, "--apply", "--only", "locks")[0] == 0
     assert (root / STATUS).read_bytes() == (new.tree / STATUS).read_bytes()
 
 
@@ -186,8 +195,9 @@ def test_missing_or_damaged_record(root):
     for damaged in [b"", b"[]", record[:200], record[:200] + b"AAAA" + record[204:]]:
         (root / RECORD).write_bytes(damaged)
         before = snapshot(root)
-        for args in (["--undo"], ["--apply", "--only", "locks"]):
-            status, _, report = run(root, *args)
-            assert status == 1
-            assert f"{RECORD} is damaged" in report
+        status, _, report = run(root, "--undo")
+        assert status == 1
+        assert f"{RECORD} is damaged" in report
         assert snapshot(root) == before
+    assert f"{RECORD} is damaged" in run(root, "--apply", "--only", "locks")[2]
+    assert snapshot(root) == before

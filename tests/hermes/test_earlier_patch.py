@@ -1,62 +1,52 @@
-"""A Hermes that has the patch of our release 0.1.0, with today's wheel installed."""
+"""A tree that has another patch than today's: an earlier release's, or one that was edited."""
 
-import subprocess
+import json
+import shutil
 
 import pytest
 
-from .adopting import FILES, contents, run
-from .driving import Hermes, ends, kill
-from .installs import both_versions
+from hermes_procid.adopt.undo import RECORD
+
+from .adopting import LEASES, RULE, STATUS, WATCHDOG, WORKER, append, contents, run
+
+MAIN = "hermes_cli/main.py"
 
 
-@both_versions
-@pytest.mark.isolated
-def test_it_still_runs(patched_by_0_1_0, tmp_path):
-    hermes = Hermes(patched_by_0_1_0, tmp_path)
-    hermes.connect("one", "--linger")
-    first = hermes.ask("one")
-    kill(first)
-    server, worker = hermes.ask("one"), hermes("start_worker")
-    assert server != first
-    assert hermes("run_in_worker", "") == ""
-    hermes.kill()
-    assert ends(server)
-    assert ends(worker)
-
-
-@pytest.mark.isolated
-@pytest.mark.parametrize("container", [False, True])
-def test_records_are_read_in_both_directions(patched_by_0_1_0, new, tmp_path, container):
-    for writer, reader in [(patched_by_0_1_0, new), (new, patched_by_0_1_0)]:
-        home = tmp_path / writer.env.name
-        holder, taker = Hermes(writer, home, container=container), Hermes(reader, home)
-        assert [holder("take_lock"), holder("take_lease", cap=1)] == [True, True]
-        assert [taker("take_lock"), taker("take_lease", cap=1)] == [False, False]
-        holder.kill()
-        assert [taker("take_lock"), taker("take_lease", cap=1)] == [True, True]
-
-
-@both_versions
-def test_command_says_how_to_bring_it_up_to_date(patched_by_0_1_0, new, root):
-    diff = (patched_by_0_1_0.env / "adoption.diff").read_bytes()
-    subprocess.run(["patch", "-p1"], input=diff, cwd=root, check=True)
-    status, printed, report = run(root, "--apply")
-    assert (status, printed) == (1, b"")
+@pytest.mark.parametrize(
+    ("path", "ours", "theirs"),
+    [
+        (WATCHDOG, "grace=1.5", "grace=3"),
+        (WORKER, "join(0.5)", "join(1)"),
+        (STATUS, "process_records.own_marker()", "_own_marker()"),
+        ("tools/mcp_tool.py", "_STABLE_SECONDS = 5.0", "_STABLE_SECONDS = 9.0"),
+        # These two places only gain code, so today's could be added beside the other.
+        (MAIN, "if _headless_backend and _backend_pid", "if _backend_pid"),
+        ("tui_gateway/server.py", "HERMES_SLASH_WORKER_OWNER", "HERMES_OWNER"),
+    ],
+)
+def test_one_file_with_another_patch_is_refused(new, tmp_path, path, ours, theirs):
+    adopted = (new.tree / path).read_text()
+    assert ours in adopted
+    (tmp_path / path).parent.mkdir()
+    (tmp_path / path).write_text(adopted.replace(ours, theirs))
+    status, diff, report = run(tmp_path, "--only", "leases")
+    assert (status, diff) == (1, b"")
     assert "already adopted" not in report
-    assert "patch -p1 -R" in report
-    assert contents(root) == contents(patched_by_0_1_0.tree)
-
-    subprocess.run(["patch", "-p1", "-R"], input=diff, cwd=root, check=True)
-    assert run(root, "--apply")[0] == 0
-    assert contents(root) == contents(new.tree)
+    assert all(part in report for part in (path, "earlier", "--undo", "patch -p1 -R"))
 
 
-def test_each_file_of_that_patch_is_noticed_alone(patched_by_0_1_0, new, root):
-    earlier, current = contents(patched_by_0_1_0.tree), contents(new.tree)
-    for path in FILES:
-        if earlier[path] != current[path]:
-            (root / path).write_bytes(earlier[path])
-            status, _, report = run(root, "--only", "leases")
-            assert status == 1
-            assert f"{path}: " in report
-            (root / path).unlink()
+def test_reinstalled_hermes_is_adopted_though_an_earlier_new_module_is_left(new, root):
+    shutil.copy(new.tree / RULE, root / RULE)
+    append(root / RULE, "EARLIER = 1\n")
+    assert run(root, "--apply", "--only", "leases")[0] == 0
+    for path in (RULE, LEASES):
+        assert contents(root)[path] == contents(new.tree)[path]
+
+
+def test_undo_reads_the_record_of_0_2_0(tmp_path):
+    written = "705af6be2bcc78a8579353c00bbe6387028b54c7c42e242b26bcd25a133b7243"
+    record = {"main.py": {"original": "eJzLL8pMz8xLzOECABKTA2A=", "written": [written]}}
+    (tmp_path / RECORD).write_text(json.dumps(record))
+    (tmp_path / "main.py").write_bytes(b"adopted\n")
+    assert run(tmp_path, "--undo")[0] == 0
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"original\n"]

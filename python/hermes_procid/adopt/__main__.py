@@ -4,20 +4,28 @@ import argparse
 import gc
 import importlib.util
 import sys
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
 from . import undo
-from .places import AREAS, CHANGES, OUTDATED
-from .plan import Outcome, Status, adopt, has_our_edits, is_known
+from .places import AREAS, CHANGES, RELEASES
+from .plan import Outcome, Place, Status, adopt, files_with_another_patch, has_our_edits
 from .tree import Tree
 
-_HOW_TO_UPGRADE = """\
-This tree has the patch of hermes-procid 0.1.0. Nothing was changed. Remove that patch in one of
-these ways, and then run this command again:
+_HOW_TO_RESTORE = """\
+Nothing was changed. These files have the patch of an earlier hermes-procid, or an edited patch:
+  {files}
+Restore Hermes in one of these ways, and then run this command again:
+  after --apply:                   run this command with --undo
   with the diff that you applied:  patch -p1 -R < adopt.diff
   in site-packages:                pip install --force-reinstall --no-deps hermes-agent==VERSION
   in a checkout:                   git restore the patched files, or git revert their commit"""
+
+_WHAT_TO_DO = """\
+This command knows Hermes {releases}, and this tree differs from them in: {unknown}.
+{only}
+Port the rest by hand, with the table "Porting a later Hermes" in hermes-procid's docs/hermes.md."""
 
 
 def main() -> int:
@@ -45,8 +53,8 @@ def _parser() -> argparse.ArgumentParser:
         prog="python -m hermes_procid.adopt",
         description="Move Hermes Agent onto hermes_procid. Without --apply, nothing is written: "
         "the change is printed as a diff for `patch -p1` or `git apply`.",
-        epilog="The exit status is 1 if some place was not recognised. The other places are "
-        "still in the diff, and --apply still writes them.",
+        epilog="If some place is not recognised, the exit status is 1. The diff still has the "
+        "other places, but --apply writes nothing.",
     )
     parser.add_argument(
         "dir",
@@ -81,22 +89,49 @@ def _adopt(root: Path, areas: list[str], *, write: bool) -> int:
             "name the directory that holds hermes_cli/ and gateway/"
         )
     tree = Tree(root)
-    if outdated := [place for place in OUTDATED if is_known(tree, place)]:
-        for place in outdated:
-            _say(Outcome(place, Status.NOT_RECOGNISED, "it has an earlier release's patch"))
-        return _fail(_HOW_TO_UPGRADE)
+    if patched := files_with_another_patch(tree, CHANGES):
+        return _fail(_HOW_TO_RESTORE.format(files="\n  ".join(patched)))
 
-    outcomes = adopt(tree, [change for area in AREAS if area in areas for change in AREAS[area]])
+    outcomes = {area: adopt(tree, AREAS[area]) for area in AREAS if area in areas}
+    unknown = [
+        area
+        for area, found in outcomes.items()
+        if any(outcome.status is Status.NOT_RECOGNISED for outcome in found)
+    ]
+    advice = _what_to_do(unknown, [area for area in outcomes if area not in unknown])
+    if unknown and write:
+        return _fail(f"Nothing was changed. {advice}")
+
     edits = tree.edits() if write else {}
     if edits:
         undo.apply(root, edits, partial(has_our_edits, Tree(root), CHANGES))
     elif not write:
         sys.stdout.buffer.writelines(tree.diff())
-    for outcome in outcomes:
-        _say(outcome)
+    _report(outcome for found in outcomes.values() for outcome in found)
     if edits:
         _say(f"Wrote {len(edits)} files in {root}. Restart Hermes. To go back, use --undo.")
-    return int(any(outcome.status is Status.NOT_RECOGNISED for outcome in outcomes))
+    return _fail(advice) if unknown else 0
+
+
+def _what_to_do(unknown: list[str], known: list[str]) -> str:
+    options = "".join(f" --only {area}" for area in known)
+    return _WHAT_TO_DO.format(
+        releases=" and ".join(RELEASES),
+        unknown=", ".join(unknown),
+        only=f"To change the areas that it recognises, add:{options}"
+        if known
+        else "Without --apply it lists each place. With --only AREA it changes one area alone.",
+    )
+
+
+def _report(outcomes: Iterable[Outcome]) -> None:
+    """List each place once. One that two areas share is changed if either of them changes it."""
+    lines: dict[Place, Outcome] = {}
+    for outcome in outcomes:
+        if outcome.place not in lines or outcome.status is Status.CHANGED:
+            lines[outcome.place] = outcome
+    for outcome in lines.values():
+        _say(outcome)
 
 
 def _say(message: object) -> None:

@@ -13,6 +13,7 @@ from typing import ClassVar
 
 from .source import Located, Source, Splice
 from .syntax import (
+    LIBRARY,
     UnrecognisedError,
     fingerprint,
     is_docstring,
@@ -150,6 +151,21 @@ class Rewrite(_CodeEdit):
     def splice(self, source: Source, place: ast.AST) -> Splice:
         assert isinstance(place, ast.stmt)
         return source.write(source.rows(place), _block(self.code), like=place)
+
+
+@dataclass(frozen=True)
+class Create(_CodeEdit):
+    """Write a new module, or replace a version of it that a reinstall of Hermes has left behind."""
+
+    code: str
+
+    def is_made(self, source: Source, place: ast.AST) -> bool:
+        return fingerprint(place) == fingerprint(self.new_code())
+
+    def splice(self, source: Source, place: ast.AST) -> Splice:
+        if source.data and LIBRARY not in source.names_read:
+            raise UnrecognisedError("the file is already something else")
+        return Splice(0, len(source.data), _block(self.code).encode())
 
 
 @dataclass(frozen=True)

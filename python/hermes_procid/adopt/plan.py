@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from .edits import Edit
+from .edits import Create, Edit
 from .source import Source, Splice
-from .syntax import UnrecognisedError, fingerprint, lookup, names_read
+from .syntax import LIBRARY, UnrecognisedError, fingerprint, lookup, names_read
 from .tidy import add_imports, drop_unused
 from .tree import Tree
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Place:
     """A definition in Hermes, by its dotted name in a file. The empty name is the whole module.
 
@@ -25,6 +25,10 @@ class Place:
     name: str
     edits: Sequence[Edit] = ()
     known: Sequence[str] = ()
+
+    @property
+    def is_new_file(self) -> bool:
+        return any(isinstance(edit, Create) for edit in self.edits)
 
     def __str__(self) -> str:
         return f"{self.path}: {self.name or 'the module'}"
@@ -75,13 +79,38 @@ def adopt(tree: Tree, changes: Sequence[Change]) -> list[Outcome]:
     return outcomes
 
 
-def is_known(tree: Tree, place: Place) -> bool:
-    """Whether `place` is in the tree, with one of its `known` fingerprints."""
-    try:
-        node = lookup(tree.source(place.path).module, place.name)
-    except UnrecognisedError:
-        return False
-    return node is not None and fingerprint(node) in place.known
+def files_with_another_patch(tree: Tree, changes: Sequence[Change]) -> list[str]:
+    """Return the files that use the library in another way than `changes` would have them.
+
+    Our own work shows in a file as changes that are wholly made, beside others that are untouched.
+    """
+    found = []
+    edited = {place.path for change in changes for place in change.places if not place.is_new_file}
+    for path in sorted(edited & tree.files_with(LIBRARY)):
+        try:
+            progress = [_progress(tree.source(path), path, change) for change in changes]
+        except UnrecognisedError:
+            continue  # The file does not parse, which is reported for each of its places.
+        if {True} not in progress or {True, False} in progress:
+            found.append(path)
+    return found
+
+
+def _progress(source: Source, path: str, change: Change) -> set[bool]:
+    """Return whether each piece of code that `change` brings to `path` is there.
+
+    Code that is neither Hermes's nor ours counts as both.
+    """
+    made: set[bool] = set()
+    for place in change.places:
+        edits = [edit for edit in place.edits if place.path == path and edit.new_code().body]
+        try:
+            if edits and (node := lookup(source.module, place.name)):
+                made.update(edit.is_made(source, node) for edit in edits)
+                _splices(source, place)
+        except UnrecognisedError:
+            return {True, False}
+    return made
 
 
 def has_our_edits(tree: Tree, changes: Sequence[Change], path: str) -> bool:
@@ -92,7 +121,7 @@ def has_our_edits(tree: Tree, changes: Sequence[Change], path: str) -> bool:
 
 def _examine(tree: Tree, place: Place) -> Outcome:
     try:
-        source = tree.source(place.path)
+        source = tree.source(place.path, missing_ok=place.is_new_file)
         is_due = _splices(source, place) if place.edits else _is_yet_to_retire(source, place)
     except UnrecognisedError as error:
         return Outcome(place, Status.NOT_RECOGNISED, str(error))
@@ -119,7 +148,7 @@ def _is_yet_to_retire(source: Source, place: Place) -> bool:
 
 def _require_known(place: Place, node: ast.AST) -> None:
     if fingerprint(node) not in place.known:
-        raise UnrecognisedError(f"its code is not a known version: {fingerprint(node)}")
+        raise UnrecognisedError("its code is not that of a known release")
 
 
 def _make(tree: Tree, found: Sequence[Outcome]) -> Outcome | None:

@@ -4,6 +4,8 @@ import ast
 import hashlib
 from collections.abc import Iterator
 
+LIBRARY = "hermes_procid"
+
 
 class UnrecognisedError(Exception):
     """The code is not what an edit was written for. The message says how."""

@@ -9,9 +9,7 @@ from collections.abc import Callable, Iterator
 from importlib.util import decode_source
 
 from .source import Source
-from .syntax import UnrecognisedError, names_bound
-
-_LIBRARY = "hermes_procid"
+from .syntax import LIBRARY, UnrecognisedError, names_bound
 
 
 def drop_unused(
@@ -45,8 +43,8 @@ def add_imports(source: Source, ours: set[str], before: Source) -> Source:
     missing = _undefined(source)
     if missing - ours:
         missing -= _undefined(before) - ours
-    for name in sorted(missing, key=lambda name: (name == _LIBRARY, name)):
-        if name not in ours or not (name == _LIBRARY or name in sys.stdlib_module_names):
+    for name in sorted(missing, key=lambda name: (name == LIBRARY, name)):
+        if name not in ours or not (name == LIBRARY or name in sys.stdlib_module_names):
             raise UnrecognisedError(f"{name} would be undefined")
         source = _with_import(source, name)
     return source
@@ -74,11 +72,11 @@ def _with_import(source: Source, name: str) -> Source:
     earlier = [
         node
         for node in standard
-        if name == _LIBRARY or (isinstance(node, ast.Import) and node.names[0].name < name)
+        if name == LIBRARY or (isinstance(node, ast.Import) and node.names[0].name < name)
     ]
     row = source.rows(earlier[-1]).stop if earlier else source.rows(standard[0]).start
     text = f"import {name}\n"
-    if name == _LIBRARY and source.is_blank(row):
+    if name == LIBRARY and source.is_blank(row):
         if source.lines[row + 1].startswith((b"import ", b"from ")):
             row += 1
         else:

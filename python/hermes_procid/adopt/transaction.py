@@ -58,4 +58,4 @@ def _put(staged: Path | None, path: Path) -> None:
     if staged:
         staged.replace(path)
     else:
-        path.unlink()
+        path.unlink(missing_ok=True)

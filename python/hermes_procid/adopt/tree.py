@@ -32,17 +32,26 @@ class Tree:
         self._root = root
         self._on_disk: dict[str, Source] = {}
         self._edited: dict[str, Source] = {}
+        self._missing: set[str] = set()
 
-    def source(self, path: str) -> Source:
+    def source(self, path: str, *, missing_ok: bool = False) -> Source:
+        """Return the file with our edits so far. With `missing_ok`, a missing file is empty."""
         if path not in self._on_disk:
             try:
                 self._on_disk[path] = Source((self._root / path).read_bytes())
             except OSError as error:
-                raise UnrecognisedError(f"the file cannot be read: {error.strerror}") from error
+                if not (missing_ok and isinstance(error, FileNotFoundError)):
+                    raise UnrecognisedError(f"the file cannot be read: {error.strerror}") from error
+                self._missing.add(path)
+                self._on_disk[path] = Source(b"")
         return self._edited.get(path, self._on_disk[path])
 
     def update(self, sources: Mapping[str, Source]) -> None:
         self._edited.update(sources)
+
+    def files_with(self, text: str) -> set[str]:
+        """Return the files of Hermes that contain `text` on disk."""
+        return {path for path, data in self._every_file.items() if text.encode() in data}
 
     def user_of(self, path: str, name: str) -> str | None:
         """Return another file of Hermes that may take `name` from the module at `path`."""
@@ -69,10 +78,10 @@ class Tree:
             if os.access(file, os.R_OK) and file.is_file()
         }
 
-    def edits(self) -> dict[str, tuple[bytes, bytes]]:
-        """Return the bytes on disk and the new bytes of each file that our edits change."""
+    def edits(self) -> dict[str, tuple[bytes | None, bytes]]:
+        """Return the old and the new bytes of each file that changes. `None` is no file."""
         return {
-            path: (self._on_disk[path].data, edited.data)
+            path: (None if path in self._missing else self._on_disk[path].data, edited.data)
             for path, edited in sorted(self._edited.items())
             if edited.data != self._on_disk[path].data
         }
@@ -84,7 +93,7 @@ class Tree:
                 difflib.unified_diff,
                 self._on_disk[path].lines,
                 edited.lines,
-                f"a/{path}".encode(),
+                b"/dev/null" if path in self._missing else f"a/{path}".encode(),
                 f"b/{path}".encode(),
             ):
                 yield line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n"

@@ -18,17 +18,21 @@ class RefusedError(Exception):
 
 
 class _Entry(NamedTuple):
-    original: bytes
+    #: `None` for a file that we created.
+    original: bytes | None
     #: The hash of each version that we wrote. A killed run may have left an earlier one in place.
     written: list[str]
 
     def accounts_for(self, file: Path) -> bool:
         """Whether `file` is the original or one of our versions, so that nobody's work is in it."""
-        return file.is_file() and _hash(file.read_bytes()) in (_hash(self.original), *self.written)
+        data = file.read_bytes() if file.is_file() else None
+        return data == self.original or (data is not None and _hash(data) in self.written)
 
 
 def apply(
-    root: Path, edits: Mapping[str, tuple[bytes, bytes]], has_our_edits: Callable[[str], bool]
+    root: Path,
+    edits: Mapping[str, tuple[bytes | None, bytes]],
+    has_our_edits: Callable[[str], bool],
 ) -> None:
     """Write `edits`, the old and the new bytes by path. Originals from earlier runs are kept."""
     entries = _load(root)
@@ -73,10 +77,18 @@ def _hash(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def _dump(entries: Mapping[str, _Entry]) -> bytes:
+def _pack(data: bytes | None) -> str | None:
     # zlib's checksum shows a damaged original before it is restored.
+    return None if data is None else base64.b64encode(zlib.compress(data)).decode()
+
+
+def _unpack(text: str | None) -> bytes | None:
+    return None if text is None else zlib.decompress(base64.b64decode(text))
+
+
+def _dump(entries: Mapping[str, _Entry]) -> bytes:
     record = {
-        path: {"original": base64.b64encode(zlib.compress(original)).decode(), "written": written}
+        path: {"original": _pack(original), "written": written}
         for path, (original, written) in entries.items()
     }
     return json.dumps(record, indent=1).encode()
@@ -85,7 +97,7 @@ def _dump(entries: Mapping[str, _Entry]) -> bytes:
 def _load(root: Path) -> dict[str, _Entry]:
     try:
         return {
-            path: _Entry(zlib.decompress(base64.b64decode(entry["original"])), [*entry["written"]])
+            path: _Entry(_unpack(entry["original"]), [*entry["written"]])
             for path, entry in json.loads((root / RECORD).read_bytes()).items()
         }
     except FileNotFoundError:

@@ -7,6 +7,7 @@ import ast
 
 from ..edits import AddEntry, Condition, Define, InsertAfter, Replace, Rewrite, Statement
 from ..plan import Change, Place
+from . import records
 
 _FILE = "gateway/status.py"
 
@@ -35,8 +36,6 @@ _HELPERS = '''
 # Verdicts on a record that has too little to say who has its PID now. A bare
 # start time is among them, since it can repeat after a reboot.
 _NO_USABLE_MARKER = frozenset({"no_marker", "bad_marker", "clock_drift", "start_time_match"})
-# Verdicts on a record from another container or machine: its PID means nothing here.
-_WRITTEN_ELSEWHERE = frozenset({"other_namespace", "other_system"})
 
 
 def _get_lock_witness_path() -> Path:
@@ -47,33 +46,9 @@ def _get_lock_witness_path() -> Path:
     return _get_lock_dir() / "holders.witness"
 
 
-def _own_marker(witness: Optional[Path] = None) -> Optional[str]:
-    """Return this process's marker, or None to be known by ``start_time`` alone."""
-    try:
-        return hermes_procid.process_marker(witness=witness)
-    except OSError:
-        # Without a witness, the marker still identifies us within this container.
-        return _own_marker() if witness else None
-
-
-def _check_record(record: dict[str, Any], witness: Optional[Path] = None) -> hermes_procid.Verdict:
-    """Say whether the process that wrote a PID, lock or status record still runs."""
-    pid = _pid_from_record(record)
-    # Use the best evidence that can be read. An older Hermes writes no marker,
-    # and may leave another process's in place.
-    for evidence in (record.get("marker"), record.get("start_time"), None):
-        reason = hermes_procid.check(pid, evidence).reason
-        if reason not in ("no_marker", "bad_marker", "unreadable"):
-            break
-    return hermes_procid.check(pid, evidence, witness=witness)
-
-
 def _record_pid_is_usable(record: dict[str, Any]) -> bool:
     """Return False if the record's PID is known not to be its writer's here."""
-    verdict = _check_record(record)
-    return not (
-        verdict.gone or verdict.reason == "invalid_pid" or verdict.reason in _WRITTEN_ELSEWHERE
-    )
+    return not process_records.is_abandoned(process_records.check_writer(record))
 
 
 def _record_is_ours(record: dict[str, Any]) -> bool:
@@ -82,15 +57,13 @@ def _record_is_ours(record: dict[str, Any]) -> bool:
 
 def _record_is_stale(record: dict[str, Any], witness: Optional[Path] = None) -> bool:
     """Return True if the record's gateway should be taken to have ended."""
-    verdict = _check_record(record, witness)
-    if verdict.reason in _WRITTEN_ELSEWHERE:
-        # Asked with a witness, a live neighbour is "witness_held". Keeping any
-        # other record would block every start after a restore or a reboot.
-        return witness is not None
+    verdict = process_records.check_writer(record, witness)
+    if witness is None and process_records.is_from_elsewhere(verdict):
+        return False  # Only a witness could tell it from a live neighbour's.
     if verdict.reason in _NO_USABLE_MARKER:
         cmdline = _read_process_cmdline(_pid_from_record(record))
         return bool(cmdline) and not looks_like_gateway_runtime_command_line(cmdline)
-    return verdict.gone or verdict.reason == "invalid_pid"
+    return process_records.is_abandoned(verdict)
 
 
 def _record_is_suspended(record: dict[str, Any]) -> bool:
@@ -113,7 +86,7 @@ witness = _get_lock_witness_path()
 stale = _record_is_stale(existing, witness) or _record_is_suspended(existing)
 if not stale:
     logging.getLogger(__name__).warning(
-        "Cannot take the lock %s. %s", lock_path, _check_record(existing, witness)
+        "Cannot take the lock %s. %s", lock_path, process_records.check_writer(existing, witness)
     )
 """
 
@@ -129,7 +102,8 @@ held_by_owner = _record_pid_is_usable(record) and (
     owner_start_time is None
     or hermes_procid.is_same_process(owner_pid, owner_start_time)
 )
-if not (held_by_owner or _check_record(record, _get_lock_witness_path()).gone):
+holder = process_records.check_writer(record, _get_lock_witness_path())
+if not (held_by_owner or holder.gone):
     continue
 """
 
@@ -162,10 +136,12 @@ _STABLE_START = Change(
 # One change, so that no reader of markers is left beside a writer that lets them go stale.
 _RECORDS = Change(
     [
+        records.MODULE,
+        Place(_FILE, "", [records.IMPORT]),
         Place(
             _FILE,
             "_build_pid_record",
-            [Define(_HELPERS), AddEntry("start_time", '"marker": _own_marker()')],
+            [Define(_HELPERS), AddEntry("start_time", '"marker": process_records.own_marker()')],
         ),
         Place(
             _FILE,
@@ -193,7 +169,7 @@ _RECORDS = Change(
             _FILE,
             "acquire_scoped_lock",
             [
-                AddEntry("scope", '"marker": _own_marker(_get_lock_witness_path())'),
+                AddEntry("scope", '"marker": process_records.own_marker(_get_lock_witness_path())'),
                 Replace(
                     Statement(ast.Try, "existing_pid"),
                     _TAKE_LOCK,

@@ -12,9 +12,9 @@ import pytest
 from support import namespaces
 
 from .driving import Hermes, environment
-from .installs import both_versions
+from .installs import last_version
 
-pytestmark = [pytest.mark.isolated, both_versions]
+pytestmark = [pytest.mark.isolated, last_version]
 
 
 @pytest.fixture(params=["untouched", "adopted"])

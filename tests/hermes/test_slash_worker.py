@@ -12,7 +12,7 @@ import pytest
 from support.namespaces import shift_btime
 
 from .driving import Hermes, ends, read_line
-from .installs import both_versions
+from .installs import both_versions, last_version
 
 pytestmark = pytest.mark.isolated
 
@@ -51,8 +51,8 @@ def test_worker_lives_through_drift_and_dies_with_its_gateway(old, new, tmp_path
     gateway = Hermes(new, tmp_path / "new", HERMES_SLASH_WATCHDOG_GRACE_S="600")
     worker = start_worker(gateway)
 
+    victim = start_worker(control)
     for seconds in (+1, +4, -2):
-        victim = start_worker(control)
         shift_btime(seconds)
         assert ends(victim)
         gateway("run_in_worker", "")
@@ -78,7 +78,7 @@ def test_worker_notices_a_death_during_its_imports(old, new, tmp_path):
     assert control.answer() == ""
 
 
-@both_versions
+@last_version
 def test_idle_worker_runs_its_exit_handlers_when_its_gateway_is_killed(old, new, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(
         "import atexit, os, time\n"

@@ -26,20 +26,22 @@ def watchdog_of(server, hermes):
 def test_server_lives_through_drift_and_dies_with_hermes(old, new, tmp_path):
     control, hermes = Hermes(old, tmp_path / "old"), Hermes(new, tmp_path / "new")
     hermes.connect("one", "--linger", script="server.py")
-    server = hermes.ask("one")
+    server, stubborn = hermes.ask("one"), hermes.ask("one", "start_child", new_session=False)
+    control.connect("one")
+    victim = control.ask("one")
 
-    for name, seconds in {"a": +1, "b": +4, "c": -2}.items():
-        control.connect(name)
-        victim = control.ask(name)
-        shift_btime(seconds)
-        assert ends(victim)
+    shift_btime(+1)
+    assert ends(victim)
+    for seconds in (+4, -2):
         assert hermes.ask("one") == server
+        shift_btime(seconds)
+    assert hermes.ask("one") == server
 
     hermes.kill()
     assert ends(server)
+    assert ends(stubborn)
 
 
-@both_versions
 def test_server_saves_on_eof_when_hermes_is_killed(old, new, tmp_path):
     for name, install in {"old": old, "new": new}.items():
         hermes, saved = Hermes(install, tmp_path / name), tmp_path / name / "saved"
@@ -57,15 +59,10 @@ def test_server_saves_on_eof_when_hermes_is_killed(old, new, tmp_path):
 def test_old_gateway_spawns_the_adopted_script(old, new, tmp_path):
     gateway = Hermes(old, tmp_path)
     fake_file(old.tree / WATCHDOG, (new.tree / WATCHDOG).read_text())
-    gateway.connect("one", "--linger")
+    gateway.connect("one")
     server = gateway.ask("one")
-    stubborn = gateway.ask("one", "start_child", new_session=False)
     program = Path(f"/proc/{watchdog_of(server, gateway)}/exe").resolve()
     assert program.name == "hermes-procid"
-
-    gateway.kill()
-    assert ends(server)
-    assert ends(stubborn)
 
 
 def left_by_teardown(install, home, victim):

@@ -1,4 +1,7 @@
-"""`python -m hermes_procid` is the `hermes-procid` executable."""
+"""`python -m hermes_procid` is the `hermes-procid` executable.
+
+With `--executable` it prints that file's path, for a caller that wants to skip Python's start-up.
+"""
 
 import os
 import signal
@@ -7,7 +10,9 @@ import sys
 from . import _executable, _native
 
 if __name__ == "__main__":
-    if sys.platform == "win32" and sys.argv[1:2] == ["run"]:
+    if sys.argv[1:] == ["--executable"]:
+        sys.stdout.buffer.write(os.fsencode(_executable()) + b"\n")
+    elif sys.platform == "win32" and sys.argv[1:2] == ["run"]:
         from ._running_windows import stand_for
 
         sys.exit(stand_for([_executable(), *sys.argv[1:]]))

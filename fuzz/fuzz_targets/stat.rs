@@ -21,9 +21,9 @@ libfuzzer_sys::fuzz_target!(|input: (u8, [i32; 4], u32, u64, u64, &[u8])| {
         line.extend(format!(" {value}").bytes());
     }
     line.push(b'\n');
-    let (in_exec, has_our_name) = (false, bytes == b"hermes-procid");
+    let (in_exec, may_be_keeper) = (false, bytes == b"procid-keeper");
     let stat =
-        Stat { state, parent, group, session, threads, ticks, in_exec, exit_signal, has_our_name };
+        Stat { state, parent, group, session, threads, ticks, in_exec, exit_signal, may_be_keeper };
     assert_eq!(parse(&line), Some(stat));
 
     // As a line of their own, the bytes give a result only if they reach field 38.

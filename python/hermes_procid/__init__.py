@@ -19,6 +19,7 @@ from ._native import (
 )
 from ._process import ABSENT as _ABSENT
 from ._process import plain as _plain
+from ._process import terminate_trees
 from ._process import whole as _whole
 
 # `typing`, `warnings` or `collections.abc` would each cost more to import than all of this package.
@@ -26,8 +27,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Literal
 
+    from ._outcome import Leftover, Outcome
     from ._records import PidFile, find_tagged, tagged_env
-    from ._running import Popen, contained, run
+    from ._running import Popen, call, check_call, check_output, contained, run
 
     _Scope = Literal["tree", "group"]
 else:
@@ -35,8 +37,10 @@ else:
 
     def __getattr__(name: str) -> object:
         """Import the parts that need `subprocess` or `weakref` on their first use."""
-        if name in ("Popen", "contained", "run"):
+        if name in ("Popen", "call", "check_call", "check_output", "contained", "run"):
             from . import _running as module
+        elif name in ("Leftover", "Outcome"):
+            from . import _outcome as module
         elif name in ("PidFile", "find_tagged", "tagged_env"):
             from . import _records as module
         else:
@@ -49,6 +53,8 @@ else:
 
 __all__ = [
     "AlreadyRunningError",
+    "Leftover",
+    "Outcome",
     "PidFile",
     "Popen",
     "Process",
@@ -57,7 +63,10 @@ __all__ = [
     "Verdict",
     "Watch",
     "__version__",
+    "call",
     "check",
+    "check_call",
+    "check_output",
     "contained",
     "find_tagged",
     "getppid_watch",
@@ -68,6 +77,7 @@ __all__ = [
     "stable_start_time",
     "supervised",
     "tagged_env",
+    "terminate_trees",
 ]
 
 _Pid = int | float | str | bytes
@@ -147,12 +157,18 @@ def supervised(
     parent_pid: _Pid | None = None,
     grace: float = 3.0,
     scope: _Scope = "tree",
-    linger: float = 0,
+    linger: float = 2.0,
 ) -> list[str]:
     """Return an argv, to spawn or to exec, that runs the server `argv` under the supervisor.
 
-    Everything in `scope` is ended when the command exits or the owner is gone. By default the
-    owner is the process that makes this call. For anything but a server on pipes, use `run`.
+    Everything in `scope` is ended when the command exits or the owner is gone. For anything but a
+    server on pipes, use `run`.
+
+    owner: A marker or `Process` whose death ends the server. By default that is this process.
+    parent_pid: In place of `owner`, the PID that should be the supervisor's parent.
+    grace: Seconds between TERM and KILL.
+    scope: "tree" is every descendant, and "group" only the server's process group.
+    linger: Seconds to end by itself, after the owner's death, before any signal.
     """
     command = _words("argv", argv)
     options = _owner_options(owner, parent_pid) + _time_options(grace, linger)

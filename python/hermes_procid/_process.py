@@ -12,6 +12,10 @@ from _collections_abc import Iterable
 from . import _callbacks
 from ._native import Process, TreeReport, Watch
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ._outcome import Leftover
+
 _PLAIN = frozenset({int, float, str, bytes, bool, type(None)})
 
 
@@ -82,7 +86,33 @@ def terminate_tree(
     With `stop_signal`, it alone gets that signal and a grace first. The processes in `spare` are
     left alone, with their descendants.
     """
-    return self._terminate_tree(plain(grace), plain(stop_signal), list(spare))
+    return Process._terminate_trees([self], plain(grace), plain(stop_signal), list(spare))
+
+
+def terminate_trees(
+    processes: "Iterable[Process | Leftover]",
+    grace: float = 3.0,
+    *,
+    stop_signal: int | str | None = None,
+    spare: Iterable[Process] = (),
+) -> TreeReport:
+    """End many processes and their descendants, with one grace and one report.
+
+    processes: `Process` objects, or an outcome's `Leftover`s. Those that are gone are skipped.
+    grace: Seconds between TERM and KILL.
+    stop_signal: The processes themselves get this signal and a grace first.
+    spare: Processes to leave alone, with their descendants.
+    """
+    roots = [_as_process(each) for each in processes]
+    return Process._terminate_trees(roots, plain(grace), plain(stop_signal), list(spare))
+
+
+def _as_process(value: object) -> Process:
+    if isinstance(value, Process):
+        return value
+    if not isinstance(marker := getattr(value, "marker", None), str):
+        raise TypeError(f"terminate_trees takes Process and Leftover objects, not {value!r:.80}")
+    return Process._restore(marker)
 
 
 def children(self: Process, recursive: bool = False) -> list[Process]:

@@ -10,6 +10,8 @@ mod convert;
 mod errors;
 mod forge;
 mod identity;
+#[cfg(unix)]
+mod keeper;
 mod options;
 mod process;
 mod records;
@@ -28,6 +30,9 @@ mod _native {
     use crate::bindings::identity::{
         _check, _check_alone, _is_same_process, _process_marker, _stable_start_time, Verdict,
     };
+    #[cfg(unix)]
+    #[pymodule_export]
+    use crate::bindings::keeper::{_connect, _reap_ended, _reap_later};
     #[pymodule_export]
     use crate::bindings::options::{_owner_options, _seconds_word, _signal_word};
     #[pymodule_export]
@@ -43,9 +48,6 @@ mod _native {
     #[pymodule_export]
     #[expect(non_upper_case_globals)]
     const __version__: &str = env!("CARGO_PKG_VERSION");
-
-    #[pymodule_export]
-    const _END_REQUEST: i32 = crate::sys::END_REQUEST;
 
     /// Runs the command line in this process, on the system that has no exec.
     #[cfg(windows)]

@@ -41,7 +41,7 @@ fn valid_pid(pid: &Any<'_>) -> PyResult<Pid> {
     value(pid).pid().ok_or_else(|| invalid_pid(pid.py(), convert::no_such_pid(pid)))
 }
 
-fn parse(marker: &str) -> PyResult<Marker> {
+pub fn parse(marker: &str) -> PyResult<Marker> {
     let shown = convert::quoted(marker);
     marker.parse().map_err(|error| PyValueError::new_err(format!("{shown} is {error}")))
 }
@@ -154,19 +154,24 @@ impl Process {
         }
     }
 
-    fn _terminate_tree(
-        &self,
+    #[staticmethod]
+    fn _terminate_trees(
+        roots: Vec<Py<Self>>,
         grace: &Any<'_>,
         stop_signal: Option<&Any<'_>>,
         spare: Vec<Py<Self>>,
     ) -> PyResult<TreeReport> {
-        let (py, process, grace) = (grace.py(), self.get()?, convert::seconds("grace", grace)?);
+        let (py, grace) = (grace.py(), convert::seconds("grace", grace)?);
+        let roots = roots.iter().map(|root| root.get().get()).collect::<PyResult<Vec<_>>>()?;
         let stop_signal = stop_signal.map(|it| convert::signal("stop_signal", it)).transpose()?;
         let spared = Vec::from_iter(spare.iter().map(|spared| spared.get().identity.unpinned()));
         let report = convert::interruptible(py, |check| {
-            tree::terminate(Target::tree(&process, &spared), grace, stop_signal, check)
+            let trees =
+                Target::trees(roots.iter().map(|root| &**root).collect(), &spared, Some(grace));
+            tree::terminate(Target { stop_signal, ..trees }, check)
         })?;
-        self.or_raise(report).map(TreeReport)
+        let first = roots.first().map_or_else(Pid::current, |root| root.pid());
+        Ok(TreeReport(report.map_err(Error::system(first))?))
     }
 
     fn _children(&self, py: Python<'_>, recursive: bool) -> PyResult<Vec<Self>> {

@@ -9,7 +9,6 @@ use super::{DOUBT, Outcome, print};
 use crate::model::arguments::{Arguments, value};
 use crate::model::pid::Pid;
 use crate::model::record::Value;
-use crate::model::supervisor::DEFAULT_GRACE;
 use crate::model::verdict::{Reason, State, Verdict};
 use crate::process::Process;
 use crate::process::error::Error;
@@ -115,7 +114,7 @@ pub fn signal(arguments: &Arguments) -> Outcome {
 
 pub fn kill(arguments: &Arguments) -> Outcome {
     let named = named(arguments, &arguments.operands)?;
-    let grace = arguments.seconds("--grace")?.unwrap_or(DEFAULT_GRACE);
+    let grace = arguments.seconds("--grace")?;
     let stop_signal = plan::stop_signal(arguments)?;
     let spare = |word| value(word).pid().ok_or(format!("--spare needs a PID, not {word:?}"));
     let spare: Vec<_> = arguments.all("--spare").map(spare).collect::<Result<_, _>>()?;
@@ -124,12 +123,8 @@ pub fn kill(arguments: &Arguments) -> Outcome {
         Ok(pinned) => pinned,
         Err(why) => return Ok(why.report(0)),
     };
-    let report = match tree::terminate(
-        Target::tree(&process, &spared),
-        grace,
-        stop_signal,
-        &mut || Ok(()),
-    ) {
+    let target = Target { stop_signal, ..Target::trees(vec![&process], &spared, grace) };
+    let report = match tree::terminate(target, &mut || Ok(())) {
         Ok(report) => report,
         Err(error) => return Ok(fail(1, Error::system(process.pid())(error))),
     };

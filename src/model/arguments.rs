@@ -10,7 +10,8 @@ use std::time::Duration;
 use crate::model::record::{Value, seconds};
 
 /// Options that take no value.
-const FLAGS: [&str; 4] = ["--json", "--help", "--no-owner", "--spare-detached"];
+const FLAGS: &[&str] =
+    &["--json", "--help", "--no-owner", "--spare-detached", "--alone", "--session"];
 
 /// The option whose value is a list of words.
 pub const CLEANUP: &str = "--cleanup";
@@ -113,6 +114,17 @@ impl Arguments {
         let read = |word| {
             let time = value(word).number().and_then(seconds);
             time.ok_or(format!("{name} must be a number of seconds, 0 or more, not {word:?}"))
+        };
+        self.option(name).map(read).transpose()
+    }
+
+    /// The meaning of the option's value, which is one of the names in `choices`, in any case.
+    pub fn choice<T: Copy>(&self, name: &str, choices: &[(&str, T)]) -> Result<Option<T>, String> {
+        let read = |word: &OsStr| {
+            let text = word.to_string_lossy();
+            let found = choices.iter().find(|(choice, _)| text.trim().eq_ignore_ascii_case(choice));
+            let names = Vec::from_iter(choices.iter().map(|(choice, _)| *choice)).join(" or ");
+            found.map(|it| it.1).ok_or(format!("{name} must be {names}, not {:.80?}", text))
         };
         self.option(name).map(read).transpose()
     }

@@ -63,8 +63,8 @@ impl<T> Sighting<T> {
     }
 }
 
-/// The name of our executable, by which a supervisor is known in a tree.
-pub const EXECUTABLE: &str = "hermes-procid";
+/// The name and the whole command line of a supervisor's keeper, on Linux.
+pub const KEEPER_NAME: &str = "procid-keeper";
 
 /// A live process's entry in the process table. A part is `None` where the system does not show it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -79,8 +79,8 @@ pub struct Status {
     pub stopped: bool,
     /// Its main thread is running or waiting for a processor, as far as the system tells.
     pub busy: bool,
-    /// Its name is [`EXECUTABLE`].
-    pub has_our_name: bool,
+    /// It is worth trying to reach it as a keeper. Only Linux can rule that out, by [`KEEPER_NAME`].
+    pub may_be_keeper: bool,
 }
 
 /// This process's parent.

@@ -1,5 +1,7 @@
 //! Who belongs to a tree, who is forking fast, and how each member is reported.
 
+use serde::{Deserialize, Serialize};
+
 use crate::model::facts::{Identity, Os, Status, TICK};
 use crate::model::marker::Marker;
 use crate::model::pid::Pid;
@@ -48,6 +50,12 @@ pub enum Fence {
     Group(Option<Pid>),
     /// `None` is a session whose leader is outside our PID namespace.
     Session(Option<Pid>),
+    /// Those in that session that are no daemons. A daemon would survive a hang-up: it has left the
+    /// session or, if `by_hangup`, it ignores HUP. Its descendants are outside too.
+    Attached {
+        session: Option<Pid>,
+        by_hangup: bool,
+    },
 }
 
 impl Fence {
@@ -56,7 +64,9 @@ impl Fence {
         match self {
             Self::Everything => true,
             Self::Group(group) => status.is_some_and(|status| status.group == group),
-            Self::Session(session) => status.is_some_and(|status| status.session == session),
+            Self::Session(session) | Self::Attached { session, .. } => {
+                status.is_some_and(|status| status.session == session)
+            }
         }
     }
 }
@@ -79,6 +89,31 @@ pub enum Stage {
     Killed,
 }
 
+impl Stage {
+    /// `None` for a process that came and went by itself.
+    pub fn fate(self, ended: bool) -> Option<Fate> {
+        match (ended, self) {
+            (false, _) => Some(Fate::Survived),
+            (true, Self::Killed) => Some(Fate::Killed),
+            (true, Self::Listed | Self::Told) => Some(Fate::Terminated),
+            (true, Self::Late) => None,
+        }
+    }
+}
+
+/// What has become of a process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Fate {
+    /// Nobody has tried to end it.
+    Running,
+    /// It ended within the grace.
+    Terminated,
+    Killed,
+    /// It could not be ended.
+    Survived,
+}
+
 /// Three disjoint lists.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Report {
@@ -89,11 +124,11 @@ pub struct Report {
 
 impl Report {
     pub fn add(&mut self, pid: Pid, stage: Stage, ended: bool) {
-        match (ended, stage) {
-            (false, _) => self.survivors.push(pid),
-            (true, Stage::Killed) => self.killed.push(pid),
-            (true, Stage::Listed | Stage::Told) => self.terminated.push(pid),
-            (true, Stage::Late) => {}
+        match stage.fate(ended) {
+            Some(Fate::Running | Fate::Survived) => self.survivors.push(pid),
+            Some(Fate::Killed) => self.killed.push(pid),
+            Some(Fate::Terminated) => self.terminated.push(pid),
+            None => {}
         }
     }
 }

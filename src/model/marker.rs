@@ -3,6 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
 use crate::model::facts::{Identity, Os, System, Witness, digest};
 use crate::model::pid::Pid;
 
@@ -25,6 +27,18 @@ pub struct Marker {
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("not a marker, or a damaged one, or one of a later version")]
 pub struct BadMarker;
+
+impl Serialize for Marker {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Marker {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
+    }
+}
 
 type Fields = [Option<u64>; 10];
 

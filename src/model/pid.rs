@@ -3,9 +3,20 @@
 use std::fmt;
 use std::num::NonZeroI32;
 
+use serde::{Deserialize, Serialize};
+
 /// Always positive, so it can never address a process group or "every process".
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "i32")]
 pub struct Pid(NonZeroI32);
+
+impl TryFrom<i32> for Pid {
+    type Error = &'static str;
+
+    fn try_from(raw: i32) -> Result<Self, Self::Error> {
+        Self::new(raw).ok_or("a PID is positive")
+    }
+}
 
 impl Pid {
     pub fn new(raw: impl TryInto<i32>) -> Option<Self> {

@@ -1,23 +1,36 @@
-//! The two commands that supervise, and what their command lines say about what they will end.
+//! The two commands that supervise, and the choices that they offer.
 
 use std::ffi::OsString;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::model::arguments::{Arguments, CLEANUP, CLEANUP_END};
-use crate::model::facts::Status;
-use crate::model::kinship::Fence;
 
 /// Between a request to end and KILL.
 pub const DEFAULT_GRACE: Duration = Duration::from_secs(3);
-
+/// The time to end by itself that comes before any signal.
+pub const DEFAULT_LINGER: Duration = Duration::from_secs(2);
 /// How long a `cleanup` command may run.
 pub const CLEANUP_LIMIT: Duration = Duration::from_secs(30);
+/// How long KILL may go without ending anyone before the rest count as survivors.
+pub const KILL_PATIENCE: Duration = Duration::from_secs(5);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// Exit statuses, as GNU `timeout` and the shells have them.
+pub const TIMED_OUT: i32 = 124;
+/// `run` has failed by itself, or was used wrongly.
+pub const OWN_FAILURE: i32 = 125;
+pub const NOT_EXECUTABLE: i32 = 126;
+pub const NOT_FOUND: i32 = 127;
+/// That of a process that was ended by TERM.
+pub const OWNER_GONE: i32 = 143;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Mode {
     /// For a server on pipes: it gets a session of its own, and TERM, INT and HUP end its scope.
     Supervise,
     /// The command behaves as if it were run directly.
+    #[default]
     Run,
 }
 
@@ -33,16 +46,18 @@ impl Mode {
         [Self::Supervise, Self::Run].into_iter().find(|mode| mode.name() == word)
     }
 
-    /// Sorts the words that follow the mode's name. help.txt does not list `--caller`,
-    /// `--cleanup-end`, `--executable` and `--report`, which only the Python package passes.
+    /// Sorts the words that follow the mode's name. The help does not list `--caller` and those from
+    /// `--cleanup-end` on, which only the Python package passes.
     #[rustfmt::skip]
     pub fn arguments(self, words: &[OsString]) -> Result<Arguments, String> {
         let shared = ["--owner", "--parent-pid", "--caller", "--grace", "--linger"];
         let own: &[&str] = match self {
             Self::Supervise => &["--scope"],
             Self::Run => &[
-                "--no-owner", "--stop-signal", "--spare-detached", "--timeout", "--pidfile",
-                CLEANUP, CLEANUP_END, "--executable", "--report",
+                "--no-owner", "--stop-signal", "--leftovers", "--spare-detached", "--timeout",
+                "--pidfile", "--outcome-file", CLEANUP,
+                CLEANUP_END, "--executable", "--channel", "--alone", "--session", "--group",
+                "--front", "--keeper", "--forked",
             ],
         };
         Arguments::parse(words, &[&shared, own].concat(), true)
@@ -61,43 +76,35 @@ pub enum Scope {
 
 impl Scope {
     pub fn of(arguments: &Arguments) -> Result<Self, String> {
-        match arguments.option("--scope").map(|word| word.to_string_lossy()) {
-            None if arguments.has("--spare-detached") => Ok(Self::Session),
-            None => Ok(Self::Tree),
-            Some(word) => match word.trim() {
-                "tree" => Ok(Self::Tree),
-                "group" => Ok(Self::Group),
-                _ => Err(format!("the scope must be tree or group, not {word:?}")),
-            },
-        }
-    }
-
-    pub fn around(self, command: Status) -> Fence {
-        match self {
-            Self::Tree => Fence::Everything,
-            Self::Group => Fence::Group(command.group),
-            Self::Session => Fence::Session(command.session),
-        }
+        let choices = [("tree", Self::Tree), ("group", Self::Group)];
+        let default = if arguments.has("--spare-detached") { Self::Session } else { Self::Tree };
+        Ok(arguments.choice("--scope", &choices)?.unwrap_or(default))
     }
 }
 
-/// What `terminate_tree` needs to know about a supervisor that it meets.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Supervisor {
-    pub mode: Mode,
-    pub scope: Scope,
-    pub cleans_up: bool,
-    /// The two processes of one supervisor have the same.
-    pub argv: Vec<OsString>,
+/// What becomes of the processes that a command leaves when it exits by itself.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Leftovers {
+    /// They end with the owner, but daemons live on.
+    #[default]
+    Auto,
+    /// They end with the owner.
+    Keep,
+    /// They count as the command.
+    Wait,
+    End,
 }
 
-impl Supervisor {
-    /// `None` if our executable, run with `argv`, does not supervise.
-    pub fn with_argv(argv: Vec<OsString>) -> Option<Self> {
-        let mode = Mode::named(argv.get(1)?.to_str()?)?;
-        let arguments = mode.arguments(&argv[2..]).ok()?;
-        let (scope, cleans_up) = (Scope::of(&arguments).ok()?, arguments.has(CLEANUP));
-        Some(Self { mode, scope, cleans_up, argv })
+impl Leftovers {
+    /// `is_init`: the supervisor is PID 1, which nothing can outlive.
+    pub fn of(mode: Mode, arguments: &Arguments, is_init: bool) -> Result<Self, String> {
+        use Leftovers::{Auto, End, Keep, Wait};
+        let choices = [("auto", Auto), ("keep", Keep), ("wait", Wait), ("end", End)];
+        Ok(match arguments.choice("--leftovers", &choices)?.unwrap_or(Auto) {
+            Auto if arguments.has("--pidfile") => Wait,
+            Auto | Keep if is_init || mode == Mode::Supervise => End,
+            chosen => chosen,
+        })
     }
 }
 
@@ -105,24 +112,32 @@ impl Supervisor {
 mod tests {
     use super::*;
 
+    fn read(line: &str, is_init: bool) -> Result<(Scope, Leftovers), String> {
+        let words = Vec::from_iter(line.split(' ').map(OsString::from));
+        let mode = Mode::named(line.split(' ').next().unwrap()).ok_or("no mode")?;
+        let arguments = mode.arguments(&words[1..])?;
+        Ok((Scope::of(&arguments)?, Leftovers::of(mode, &arguments, is_init)?))
+    }
+
     #[test]
-    fn a_supervisor_is_known_by_its_own_options_alone() {
-        use Mode::{Run, Supervise};
-        for (line, known) in [
-            ("supervise --grace 3 --scope group -- x", Some((Supervise, Scope::Group, false))),
-            ("supervise x --scope group", Some((Supervise, Scope::Tree, false))),
-            ("run --spare-detached -- x --cleanup", Some((Run, Scope::Session, false))),
-            ("run --cleanup a --spare-detached -- ; -- x", Some((Run, Scope::Tree, true))),
-            ("run --cleanup-end + --cleanup a ; b + x", Some((Run, Scope::Tree, true))),
-            ("run --cleanup a -- x", None),
-            ("run --cleanup ; -- x", None),
-            ("run --cleanup a ; --cleanup b ; x", None),
-            ("run --scope group x", None),
-            ("kill 5 marker", None),
+    fn the_scope_and_the_leftovers_follow_from_the_supervisors_own_options() {
+        use Leftovers::{Auto, End, Keep, Wait};
+        for (line, is_init, chosen) in [
+            ("supervise --grace 3 --scope group -- x", false, Some((Scope::Group, End))),
+            ("supervise x --scope group", false, Some((Scope::Tree, End))),
+            ("run --spare-detached -- x --cleanup", false, Some((Scope::Session, Auto))),
+            ("run --cleanup a --spare-detached -- ; -- x", false, Some((Scope::Tree, Auto))),
+            ("run --cleanup-end + --cleanup a ; b + x", true, Some((Scope::Tree, End))),
+            ("run --pidfile p x", true, Some((Scope::Tree, Wait))),
+            ("run --pidfile p --leftovers KEEP\r x", false, Some((Scope::Tree, Keep))),
+            ("run --leftovers some x", false, None),
+            ("run --cleanup a -- x", false, None),
+            ("run --cleanup ; -- x", false, None),
+            ("run --cleanup a ; --cleanup b ; x", false, None),
+            ("run --scope group x", false, None),
+            ("kill 5 marker", false, None),
         ] {
-            let argv = format!("exe {line}").split(' ').map(OsString::from).collect();
-            let found = Supervisor::with_argv(argv).map(|it| (it.mode, it.scope, it.cleans_up));
-            assert_eq!(found, known, "{line}");
+            assert_eq!(read(line, is_init).ok(), chosen, "{line}");
         }
     }
 }

@@ -10,8 +10,8 @@ use crate::model::kinship::birth_order;
 use crate::model::pid::Pid;
 use crate::model::record::Value;
 use crate::model::verdict::State;
-use crate::process::Process;
 use crate::process::identity::check_alone;
+use crate::process::{Process, channel};
 use crate::sys::{self, unless_refused};
 
 /// The tag is hashed, since a shell drops a variable whose name is no identifier, and Windows
@@ -20,8 +20,8 @@ pub fn variable_name(tag: &[u8]) -> String {
     format!("HERMES_PROCID_TAG_{:016X}", digest(tag))
 }
 
-/// The live processes that have the variable, oldest first, but never the caller or its ancestors.
-/// With `orphaned`, only those whose owner is gone and that do not descend from the caller.
+/// The live processes that have the variable, oldest first, but never the caller, its ancestors or
+/// a supervisor of ours. With `orphaned`, only those whose owner is gone and that do not descend from the caller.
 pub fn find(name: &str, orphaned: bool) -> io::Result<Vec<Process>> {
     let (caller, mut found) = (Pid::current(), Vec::new());
     let (mut own_line, mut descent) = (None, Descent::default());
@@ -30,7 +30,7 @@ pub fn find(name: &str, orphaned: bool) -> io::Result<Vec<Process>> {
             continue;
         }
         // Read again once it is identified, or the PID could have passed to a stranger in between.
-        let Some((process, _)) = unless_refused(Process::relative(pid))?.flatten() else {
+        let Some((process, status)) = unless_refused(Process::relative(pid))?.flatten() else {
             continue;
         };
         let owner = unless_refused(process.read(|pid| sys::variable(pid, name)))?;
@@ -47,11 +47,12 @@ pub fn find(name: &str, orphaned: bool) -> io::Result<Vec<Process>> {
             || (check_alone(&owner, None).state() == State::Gone
                 && !descent.is_from_caller(&process)?)
         {
-            found.push(process);
+            found.push((process, status));
         }
     }
-    found.sort_by_key(|process| birth_order(&process.marker));
-    Ok(found)
+    channel::remove_supervisors(&mut found)?;
+    found.sort_by_key(|(process, _)| birth_order(&process.marker));
+    Ok(found.into_iter().map(|(process, _)| process).collect())
 }
 
 /// Remembers the answer for each ancestor that it passes, so that a long chain is climbed only once.

@@ -1,41 +1,50 @@
 //! What a supervisor is asked to do, read from its command line.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
-use std::time::Duration;
+use std::path::{self, PathBuf};
 
 use crate::model::arguments::{Arguments, CLEANUP};
+use crate::model::lifecycle::Rules;
+use crate::model::pid::Pid;
 use crate::model::record::Value;
-use crate::model::supervisor::{DEFAULT_GRACE, Mode, Scope};
+use crate::model::supervisor::{DEFAULT_GRACE, DEFAULT_LINGER, Leftovers, Mode, Scope};
 use crate::process::owner::OwnerSpec;
 use crate::sys;
 
-/// The default `linger` of `run`. That of `supervise` is 0.
-const RUN_LINGER: Duration = Duration::from_secs(2);
-
 #[derive(Debug)]
 pub struct Plan {
-    pub mode: Mode,
+    pub rules: Rules,
     /// Never empty.
     pub command: Vec<OsString>,
     pub owner: OwnerSpec,
-    pub grace: Duration,
-    /// The time to end by itself that the command has after the owner's death, and that its
-    /// leftovers have after it has exited with a status.
-    pub linger: Duration,
     pub scope: Scope,
 
     // The rest is for `Mode::Run`.
     pub stop_signal: i32,
-    pub timeout: Option<Duration>,
     pub pidfile: Option<PathBuf>,
+    pub outcome_file: Option<PathBuf>,
     /// Empty if there is none.
     pub cleanup: Vec<OsString>,
-    /// From `Popen`: the program to run, which is searched for as `subprocess` does it.
+
+    // The rest comes from `Popen`.
+    /// The program to run, which is searched for as `subprocess` does it.
     pub executable: Option<OsString>,
-    /// From `Popen`: the descriptor on which it waits to hear how the start went.
-    pub report: Option<i32>,
+    /// The descriptor of our end of its channel.
+    pub channel: Option<i32>,
+    /// This process is the keeper, and there is no front.
+    pub is_alone: bool,
+    /// The command is to lead a new session.
+    pub new_session: bool,
+    /// The process group for the command. `Some(None)` is a new one.
+    pub group: Option<Option<Pid>>,
+    /// With a `preexec_fn`, Python forks our processes before the exec. These are the others.
+    pub front: Option<Link>,
+    pub keeper: Option<Link>,
+    pub forked: Option<Link>,
 }
+
+/// A process, and the descriptor of a socket that leads to it.
+pub type Link = (Pid, i32);
 
 impl Plan {
     /// The error says what is wrong with the usage.
@@ -43,30 +52,55 @@ impl Plan {
         if arguments.operands.is_empty() {
             return Err("COMMAND is missing".into());
         }
-        let linger = if mode == Mode::Run { RUN_LINGER } else { Duration::ZERO };
-        Ok(Self {
+        let rules = Rules {
             mode,
-            command: arguments.operands.clone(),
-            owner: owner(arguments)?,
+            leftovers: Leftovers::of(mode, arguments, Pid::current().get() == 1)?,
             grace: arguments.seconds("--grace")?.unwrap_or(DEFAULT_GRACE),
-            linger: arguments.seconds("--linger")?.unwrap_or(linger),
+            linger: arguments.seconds("--linger")?.unwrap_or(DEFAULT_LINGER),
+            timeout: arguments.seconds("--timeout")?,
+            has_cleanup: arguments.has(CLEANUP),
+        };
+        // A keeper that stays with leftovers lets go of its working directory.
+        let path = |name| {
+            let path = arguments.option(name).map(path::absolute).transpose();
+            path.map_err(|error| format!("{name} needs a path: {error}"))
+        };
+        let link = |name| {
+            let (pid, fd) = arguments.option(name)?.to_str()?.split_once(':')?;
+            Value::from(pid).pid().zip(fd.parse().ok())
+        };
+        Ok(Self {
+            rules,
+            command: arguments.operands.clone(),
+            owner: owner(mode, arguments)?,
             scope: Scope::of(arguments)?,
             stop_signal: stop_signal(arguments)?.unwrap_or(sys::TERM),
-            timeout: arguments.seconds("--timeout")?,
-            pidfile: arguments.option("--pidfile").map(PathBuf::from),
+            pidfile: path("--pidfile")?,
+            outcome_file: path("--outcome-file")?,
             cleanup: arguments.all(CLEANUP).map(OsString::from).collect(),
             executable: arguments.option("--executable").map(OsString::from),
-            report: arguments.value("--report").number().map(|fd| fd as i32),
+            channel: arguments.value("--channel").number().map(|fd| fd as i32),
+            is_alone: arguments.has("--alone"),
+            new_session: arguments.has("--session"),
+            group: arguments.has("--group").then(|| arguments.value("--group").pid()),
+            front: link("--front"),
+            keeper: link("--keeper"),
+            forked: link("--forked"),
         })
     }
 }
 
-fn owner(arguments: &Arguments) -> Result<OwnerSpec, &'static str> {
+fn owner(mode: Mode, arguments: &Arguments) -> Result<OwnerSpec, &'static str> {
     let (owner, parent_pid) = (arguments.value("--owner"), arguments.value("--parent-pid"));
+    let is_unnamed = owner.is_empty() && parent_pid == Value::Missing;
     match (arguments.has("--no-owner"), arguments.value("--caller").pid()) {
-        (true, _) if owner.is_empty() && parent_pid == Value::Missing => Ok(OwnerSpec::Nobody),
+        (true, _) if is_unnamed => Ok(OwnerSpec::Nobody),
         (true, _) => Err("give an owner or --no-owner, not both"),
         (false, Some(caller)) => Ok(OwnerSpec::Caller(caller)),
+        // Whoever writes `nohup` wants the command to outlive the shell.
+        (false, None) if is_unnamed && mode == Mode::Run && sys::is_under_nohup() => {
+            Ok(OwnerSpec::Nobody)
+        }
         (false, None) => OwnerSpec::new(&owner, &parent_pid),
     }
 }

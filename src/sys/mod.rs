@@ -28,7 +28,6 @@
 //! | `Handle::sleep(Option<Duration>) -> bool` | False on its exit, or if that cannot be waited on. |
 //! | `Handle::exit_source() -> Option<impl AsFd>` | POSIX only: readable once it has ended. |
 //! | `TERM`, `KILL`, `STOP`, `CONT` | Arguments for `Handle::signal`. |
-//! | `END_REQUEST` | Likewise: asks `hermes-procid run` to end its command. |
 //! | `signal_number(&Value) -> Option<i32>` | From a number, or a name with or without `SIG`. |
 //! | `resume(Pid)` | CONT without a descriptor, for a process that we have stopped. |
 //! | `Family::default().children(Pid) -> Result<Vec<Pid>>` | Candidates; may reuse one snapshot. |
@@ -36,6 +35,13 @@
 //! | `origins(&[Pid]) -> Result<Vec<Origin>>` | Of all, or else of those groups. Empty on Linux. |
 //! | `MarkerPipe` | POSIX only: a pipe that descendants inherit. There is none on Linux. |
 //! | `adopt_orphans() -> bool` | POSIX only: become a subreaper, if there is such a thing. |
+//! | `has_one_child() -> bool` | POSIX only: true if a quick look shows that. |
+//! | `die_with_parent()`, `rename(&str)` | POSIX only: for a command and a keeper, where possible. |
+//! | `ignores_hangup(Pid) -> bool` | POSIX only. |
+//! | `is_under_nohup() -> bool` | This process ignores HUP. |
+//! | `load(Pid) -> Result<(Duration, bool)>` | Its processor time, and whether it is busy. |
+//! | `zombie_usage(Pid) -> (Duration, u64)` | POSIX only: a child's processor time and peak memory. |
+//! | `Listener`, `Stream` | The transport between a keeper and its clients. Neither blocks. |
 //! | `Signals` | POSIX only: the supervisor's blocked signals, as a descriptor. |
 //! | `Poller::new() -> Result<Poller>` | Waits for many processes. `Send + Sync`. |
 //! | `Poller::add(&Handle, u64) -> Option<Registration>` | `None`: refused, so poll. |
@@ -52,7 +58,7 @@
 //! | `let_everyone_read(&File)` | As far as this user may. |
 //! | `keeps_others_from_deleting(&Path) -> bool` | Whether a folder may protect our files from other users. |
 //! | `outwait_readers(attempt)` | For a rename or a delete, which a reader blocks on Windows. |
-//! | `take_descriptor(i32) -> Result<File>` | One that the caller passed to the executable. |
+//! | `write_stderr(&[u8]) -> Result<usize>` | As much as it takes without blocking. |
 //! | `fork_count() -> u64` | Differs in a forked child. |
 //! | `with_signals_blocked(FnOnce() -> T) -> T` | In this thread, and threads that it starts. |
 //! | `start_thread(Builder, FnOnce()) -> Result<JoinHandle>` | Gets no signal, and harms no fork. |
@@ -61,17 +67,19 @@
 #[cfg(unix)]
 pub mod posix;
 #[cfg(unix)]
-pub use posix::descriptors::take as take_descriptor;
+pub use posix::descriptors::write_stderr;
 #[cfg(unix)]
 pub use posix::lock_file::{keeps_others_from_deleting, let_everyone_read};
 #[cfg(unix)]
-pub use posix::start_thread;
+pub use posix::socket::{Listener, Stream};
 #[cfg(unix)]
 pub use posix::{CONT, KILL, SIGNAL_SLICE, STOP, TERM, outwait_readers, resume, signal_number};
 #[cfg(unix)]
 pub use posix::{LockFile, fork_count, own_group, survive_closed_streams, with_signals_blocked};
 #[cfg(unix)]
 use posix::{at_exit, exit_now};
+#[cfg(unix)]
+pub use posix::{signals::is_under_nohup, start_thread};
 
 #[cfg_attr(all(unix, not(target_os = "macos")), path = "linux/mod.rs")]
 #[cfg_attr(target_os = "macos", path = "macos/mod.rs")]

@@ -55,7 +55,10 @@ impl ForcedExit {
         if self.tree
             && let Ok(this) = Process::open(Pid::current(), Detail::Unique)
         {
-            let _ = tree::terminate(Target::tree(&this, &[]), DEFAULT_GRACE, None, &mut || Ok(()));
+            let _ =
+                tree::terminate(Target::trees(vec![&this], &[], Some(DEFAULT_GRACE)), &mut || {
+                    Ok(())
+                });
         }
         sys::force_exit(self.code, hold)
     }

@@ -1,17 +1,22 @@
-//! Ending a process and all its descendants: TERM, a grace, KILL.
+//! Ending processes and all their descendants: TERM, a grace, KILL.
 //!
 //! | File | Job |
 //! |---|---|
-//! | mod.rs | The order of the steps, and the waits between them |
-//! | roster.rs | Finding the members, and what part each plays |
+//! | mod.rs | One step of the ending, and the waits between steps |
+//! | roster.rs | Finding the members |
 //! | rounds.rs | Signalling them |
+//! | keepers.rs | Having the supervisors in the tree stand aside meanwhile |
 //! | stops.rs | Stopping those that fork fast, and making sure that they go on again |
+//! | sessions.rs | POSIX: finding the orphans in a session |
 //! | orphans.rs | Windows: finding the children of those that we have terminated |
 
+mod keepers;
 #[cfg(windows)]
 mod orphans;
 mod roster;
 mod rounds;
+#[cfg(unix)]
+mod sessions;
 mod stops;
 
 use std::io;
@@ -20,19 +25,15 @@ use std::time::{Duration, Instant};
 
 pub use crate::model::kinship::Report;
 use crate::model::kinship::{Fence, Stage};
-use crate::model::supervisor::CLEANUP_LIMIT;
-use crate::process::wait::{Deadline, InterruptCheck};
+use crate::model::supervisor::KILL_PATIENCE;
+use crate::process::wait::{Deadline, InterruptCheck, soonest};
 use crate::process::{Process, Relative};
-use crate::sys::{self, Doubt, unless_refused};
+use crate::sys::{Doubt, unless_refused};
+use roster::Role;
 pub use roster::Roster;
-use roster::{Member, Role};
-use rounds::Round;
 
 /// The least time between two looks for new descendants during a wait.
 const RESCAN: Duration = Duration::from_millis(50);
-
-/// How long KILL may go without ending anyone before the rest count as survivors.
-pub const KILL_PATIENCE: Duration = Duration::from_secs(5);
 
 /// How long a step is tried again while descriptors or memory have run out.
 const SHORTAGE_PATIENCE: Duration = Duration::from_millis(200);
@@ -40,178 +41,121 @@ const SHORTAGE_PATIENCE: Duration = Duration::from_millis(200);
 /// Gives processes oldest first. They may include some that are still in the tree.
 pub type FindStrays<'a> = Box<dyn Fn() -> io::Result<Vec<Relative>> + 'a>;
 
-/// What to end. The caller itself is always skipped.
+/// What to end, and how. The caller itself is always skipped.
 pub struct Target<'a> {
-    pub root: &'a Process,
+    pub roots: Vec<&'a Process>,
+    /// Left alone, with their descendants.
+    pub spared: &'a [Process],
+    /// `None` is the grace of the supervisors in the tree, or else the default.
+    pub grace: Option<Duration>,
+    /// Each root alone is ended first, with that signal. The rest then have a grace of their own.
+    pub stop_signal: Option<i32>,
+
+    // The rest is for a supervisor, whose only root is itself.
     pub fence: Fence,
     /// Finds the descendants that have left the tree as orphans, where there is no subreaper.
     pub strays: Option<FindStrays<'a>>,
-    /// Left alone, with their descendants.
-    pub spared: &'a [Process],
     /// The root is a subreaper. No orphan can escape it, so no member needs to be stopped.
     pub adopts: bool,
+    /// Read each member's name, which is lost once it has ended.
+    pub names: bool,
 }
 
 impl<'a> Target<'a> {
-    pub fn tree(root: &'a Process, spared: &'a [Process]) -> Self {
-        Self { root, fence: Fence::Everything, strays: None, spared, adopts: false }
+    pub fn trees(roots: Vec<&'a Process>, spared: &'a [Process], grace: Option<Duration>) -> Self {
+        let (fence, (stop_signal, strays, adopts, names)) = (Fence::Everything, Default::default());
+        Self { roots, spared, grace, stop_signal, fence, strays, adopts, names }
     }
 }
 
-/// With `stop_signal`, the root alone is ended first, and the rest have a grace of their own.
-pub fn terminate(
-    target: Target<'_>,
-    grace: Duration,
-    stop_signal: Option<i32>,
-    interrupt: InterruptCheck<'_>,
-) -> io::Result<Report> {
+/// The live descendants in the target, parents first. Nothing is sent to them.
+pub fn list(target: Target<'_>) -> io::Result<Vec<Relative>> {
     let mut roster = Roster::new(target);
-    // On Windows TERM is as abrupt as KILL, and would cost a supervisor its `cleanup`.
-    if let Some(signal) = stop_signal.filter(|signal| cfg!(unix) || *signal != sys::TERM) {
-        roster.persist(Round::Root(signal))?;
-        if !roster.outwait(Deadline::after(grace), |member| member.is_root, interrupt)? {
-            roster.persist(Round::Root(sys::KILL))?;
-            roster.await_killed(|member| member.is_root, interrupt)?;
-        }
-    }
-    roster.ask_to_end()?;
-    roster.finish(Deadline::after(grace), interrupt)
+    roster.only_lists = true;
+    roster.walk(None)?;
+    Ok(roster.pending().map(|member| (member.process.unpinned(), member.status)).collect())
 }
 
-/// Which members a wait is for.
-type Awaited = fn(&Member) -> bool;
+/// Returns when all have ended, or have been given up.
+pub fn terminate(target: Target<'_>, interrupt: InterruptCheck<'_>) -> io::Result<Report> {
+    let mut roster = Roster::new(target);
+    let mut shortage = None;
+    loop {
+        match roster.advance() {
+            Ok(true) => return roster.report(),
+            Ok(false) => shortage = None,
+            Err(error) if Doubt::of(&error) != Doubt::Shortage => return Err(error),
+            // During a grace nothing is lost by waiting for the shortage to pass.
+            Err(_) if !roster.has_signals_due() => {}
+            Err(error)
+                if shortage.get_or_insert(Deadline::after(SHORTAGE_PATIENCE)).has_passed() =>
+            {
+                return Err(error);
+            }
+            Err(_) => thread::sleep(Duration::from_millis(5)),
+        }
+        roster.wait(Deadline::after(roster.time_to_next_step()), interrupt)?;
+        interrupt()?;
+    }
+}
 
 impl Roster<'_> {
-    /// Sends TERM to each member that has not had it.
-    pub fn ask_to_end(&mut self) -> io::Result<()> {
-        self.persist(Round::Term)?;
-        self.has_asked_all = true;
-        Ok(())
-    }
-
-    /// Whether all the members end by themselves before the deadline. Nothing is sent to them.
-    #[cfg(unix)]
-    pub fn linger(
-        &mut self,
-        deadline: Deadline,
-        interrupt: InterruptCheck<'_>,
-    ) -> io::Result<bool> {
-        self.walk(None)?;
-        self.outwait(deadline, |_| true, interrupt)
-    }
-
-    /// Waits out the grace, and sends KILL to what is left.
-    pub fn finish(&mut self, grace: Deadline, interrupt: InterruptCheck<'_>) -> io::Result<Report> {
-        if !self.outwait(grace, |_| true, interrupt)? {
-            self.persist(Round::Kill)?;
-            self.await_killed(|member| member.stage == Stage::Killed, interrupt)?;
-            #[cfg(windows)]
+    /// Looks the tree over and sends what is due, without waiting. Returns whether all is done. It
+    /// can be repeated after an error, since each member remembers what it has been sent.
+    pub fn advance(&mut self) -> io::Result<bool> {
+        let began = Instant::now();
+        if !self.has_signals_due() {
             self.walk(None)?;
-            self.await_supervisors(interrupt)?;
+            self.remind()?;
         }
-        self.report()
-    }
-
-    /// Gives the supervisors in the tree the time to run their `cleanup` and to exit.
-    fn await_supervisors(&mut self, interrupt: InterruptCheck<'_>) -> io::Result<()> {
-        let cleans_up = |it: &Member| it.supervisor.as_ref().is_some_and(|it| it.cleans_up);
-        let cleanup = if self.any(cleans_up) { CLEANUP_LIMIT } else { Duration::ZERO };
-        let limit = Deadline::after(KILL_PATIENCE + cleanup);
-        while self.any(|member| member.role == Role::Supervisor) && !limit.has_passed() {
-            self.wait(limit.or_after(RESCAN), |member| member.role == Role::Supervisor, interrupt)?;
-            self.persist(Round::Kill)?;
+        if self.has_signals_due() {
+            self.send_round()?;
         }
-        if self.any(|member| member.stage != Stage::Killed) {
-            self.persist(Round::KillAll)?;
-            self.await_killed(|_| true, interrupt)?;
+        self.resume_keepers()?;
+        if self.last_progress.elapsed() > KILL_PATIENCE {
+            let has_had_all = |it: &&mut roster::Member| it.stage == Stage::Killed;
+            self.members.iter_mut().filter(has_had_all).for_each(|member| member.given_up = true);
+            self.give_up_on_supervisors();
         }
-        Ok(())
+        // A large tree is looked over less often, so that it has the processor to end with.
+        self.interval = RESCAN.max(began.elapsed() * 5);
+        Ok(self.pending().next().is_none())
     }
 
-    /// A round can be repeated, since each member remembers what it has been sent.
-    fn persist(&mut self, round: Round) -> io::Result<()> {
-        let limit = Deadline::after(SHORTAGE_PATIENCE);
-        loop {
-            match self.send(round) {
-                Err(error) if Doubt::of(&error) == Doubt::Shortage && !limit.has_passed() => {
-                    thread::sleep(Duration::from_millis(5));
-                }
-                result => return result,
-            }
+    /// The longest wait before `advance` is called again.
+    pub fn time_to_next_step(&self) -> Duration {
+        if self.has_signals_due() {
+            return Duration::ZERO;
         }
+        let graces = self.pending().filter(|member| member.stage != Stage::Killed);
+        let graces = graces.map(|member| self.waves[member.wave].grace_ends?.left());
+        let next = soonest(graces.filter(|left| *left != Some(Duration::ZERO)));
+        // The first wait for a supervisor is short, since most have nothing left to do.
+        let supervisors = self.has_keepers().then(|| self.last_progress.elapsed().max(RESCAN / 50));
+        soonest([next, supervisors]).unwrap_or(Duration::MAX).min(self.interval)
     }
 
-    /// Whether the awaited members ended in time, together with those that they started meanwhile.
-    fn outwait(
-        &mut self,
-        deadline: Deadline,
-        awaited: Awaited,
-        interrupt: InterruptCheck<'_>,
-    ) -> io::Result<bool> {
-        let mut interval = RESCAN;
-        loop {
-            self.wait(deadline.or_after(interval), awaited, interrupt)?;
-            interrupt()?;
-            let began = Instant::now();
-            let whole = unless_short(self.walk(None).and_then(|()| self.remind()))?.is_some();
-            // A large tree is looked over less often, so that it has the processor to end with.
-            interval = RESCAN.max(began.elapsed() * 5);
-            let ended = whole && !self.any(awaited);
-            if ended || deadline.has_passed() {
-                return Ok(ended);
-            }
-        }
+    pub fn time_since_progress(&self) -> Duration {
+        self.last_progress.elapsed()
     }
 
-    /// Waits for as long as KILL goes on ending the awaited members.
-    fn await_killed(&mut self, awaited: Awaited, interrupt: InterruptCheck<'_>) -> io::Result<()> {
-        let mut before = usize::MAX;
-        loop {
-            let left = self.pending(awaited).count();
-            if !(1..before).contains(&left) {
-                return Ok(());
-            }
-            before = left;
-            self.wait(Deadline::after(KILL_PATIENCE), awaited, interrupt)?;
-        }
-    }
-
-    fn pending(&self, awaited: Awaited) -> impl Iterator<Item = &Member> {
-        self.members.iter().filter(move |member| member.is_pending() && awaited(member))
-    }
-
-    fn any(&self, awaited: Awaited) -> bool {
-        self.pending(awaited).next().is_some()
-    }
-
-    /// Waits for each awaited member in turn. Once the deadline has passed, it only notes who has
-    /// ended. It begins with the last to be signalled, after which the others seldom block.
-    fn wait(
-        &mut self,
-        deadline: Deadline,
-        awaited: Awaited,
-        interrupt: InterruptCheck<'_>,
-    ) -> io::Result<()> {
-        for member in self.members.iter_mut().rev().filter(|it| it.is_pending() && awaited(it)) {
-            member.ended = loop {
-                match unless_short(unless_refused(member.process.wait_gone(deadline, interrupt)))? {
-                    Some(ended) => break ended == Some(true),
-                    None if deadline.has_passed() => break false,
-                    None => interrupt()?,
-                }
+    /// Notes who has ended. Until the deadline, it waits for each member that has been signalled. It
+    /// begins with the last of them, after which the others seldom block.
+    pub fn wait(&mut self, deadline: Deadline, interrupt: InterruptCheck<'_>) -> io::Result<()> {
+        let has_plain = self.pending().any(|member| member.role == Role::Plain);
+        for member in self.members.iter_mut().rev().filter(|member| member.is_pending()) {
+            let is_next = match member.role {
+                Role::Plain => member.stage != Stage::Listed,
+                _ => !has_plain,
             };
+            let deadline = if is_next { deadline } else { Deadline::after(Duration::ZERO) };
+            match unless_refused(member.process.wait_gone(deadline, interrupt)) {
+                Ok(Some(true)) => (member.ended, self.last_progress) = (true, Instant::now()),
+                Err(error) if Doubt::of(&error) != Doubt::Shortage => return Err(error),
+                Ok(Some(false)) => {}
+                _ => thread::sleep(deadline.or_after(RESCAN / 10).left().unwrap_or_default()),
+            }
         }
         Ok(())
-    }
-}
-
-/// Turns a shortage into `None`, after a pause in which it may pass.
-fn unless_short<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    match result {
-        Err(error) if Doubt::of(&error) == Doubt::Shortage => {
-            thread::sleep(Duration::from_millis(5));
-            Ok(None)
-        }
-        result => result.map(Some),
     }
 }

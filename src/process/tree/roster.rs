@@ -1,16 +1,19 @@
-//! The members of a tree that is being ended, and the part that each plays.
+//! The members of a tree that is being ended.
 //!
 //! A member holds no descriptor. Each step opens one, which verifies the member's identity.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
+use std::time::{Duration, Instant};
 
+use super::keepers::Keeper;
+use super::rounds::Wave;
 use super::stops::Stops;
-use super::{Report, Target};
+use super::{RESCAN, Report, Target};
 use crate::model::facts::Status;
 use crate::model::kinship::{self, FAST_FORKER, Fence, Stage};
+use crate::model::outcome::Leftover;
 use crate::model::pid::Pid;
-use crate::model::supervisor::Supervisor;
 use crate::process::{Process, Relative};
 use crate::sys::{self, Family, unless_refused};
 
@@ -20,46 +23,38 @@ pub enum Role {
     Bystander,
     /// We send it TERM, and KILL after the grace.
     Plain,
-    /// One of the two processes of a supervisor of ours, which is asked to end its own scope.
+    /// A process of a supervisor of ours, which exits by itself.
     Supervisor,
-    /// In a supervisor's scope. That supervisor sends it TERM, and we only KILL it.
-    Supervised,
-    /// A supervisor's `cleanup` command, or a descendant of that. It is waited for.
-    Cleanup,
 }
 
 pub struct Member {
     pub process: Process,
+    name: String,
     pub is_root: bool,
     /// As of the last walk. `None` if it is hidden.
     pub status: Option<Status>,
     pub role: Role,
-    /// What its command line says, if it is a supervisor.
-    pub supervisor: Option<Supervisor>,
-    /// What the supervisors above it will end.
-    covered: Option<Fence>,
-    /// If it is a supervisor that has started its command: what it will end.
-    covers: Option<Fence>,
+    /// The wave in which it is asked to end.
+    pub wave: usize,
+    /// The wave of its descendants, if that is a later one.
+    pub leads: Option<usize>,
+    /// Its request to end, in the place of TERM.
+    pub stop_signal: Option<i32>,
+    /// The nearest keeper above it.
+    pub keeper: Option<usize>,
     /// The PIDs that were listed as its children at the last walk.
     pub children: BTreeSet<Pid>,
     /// How many of those were alive, and less than a second old.
     pub young_children: usize,
     pub stage: Stage,
-    /// We may not signal it, so KILL is not worth waiting for.
-    pub refused: bool,
+    /// It refuses KILL, or outlasts it.
+    pub given_up: bool,
     pub ended: bool,
 }
 
 impl Member {
     pub fn is_pending(&self) -> bool {
-        self.role != Role::Bystander
-            && !self.ended
-            && !(self.refused && self.stage == Stage::Killed)
-    }
-
-    /// Whether a supervisor above it will ask it to end.
-    pub fn is_covered(&self) -> bool {
-        self.covered.is_some_and(|fence| fence.contains(self.status))
+        self.role != Role::Bystander && !self.ended && !self.given_up
     }
 }
 
@@ -71,51 +66,64 @@ pub struct Roster<'a> {
     latest: BTreeMap<Pid, usize>,
     /// Children that the last walk could not identify. They are never signalled.
     unverified: Vec<Pid>,
+    /// The first is that of the roots.
+    pub(super) waves: Vec<Wave>,
+    pub(super) keepers: Vec<Keeper>,
     /// Those inside it have had TERM from elsewhere.
     pub(super) already_told: Option<Fence>,
     /// A member was forking fast when it was signalled.
     pub(super) met_a_forker: bool,
-    /// The whole tree has been asked to end, and not only its root.
-    pub(super) has_asked_all: bool,
+    /// Nobody is to be ended, so no keeper is paused.
+    pub(super) only_lists: bool,
+    /// The first walk has admitted every root.
+    has_roots: bool,
+    /// When a member last ended or was killed, or a supervisor last said that it is at work.
+    pub(super) last_progress: Instant,
+    /// The time between two walks.
+    pub(super) interval: Duration,
 }
 
 impl<'a> Roster<'a> {
     pub fn new(target: Target<'a>) -> Self {
-        let (members, latest, unverified, already_told, met_a_forker, has_asked_all) =
-            Default::default();
-        Self { target, members, latest, unverified, already_told, met_a_forker, has_asked_all }
+        let (members, latest, unverified, keepers, already_told) = Default::default();
+        let (met_a_forker, only_lists, has_roots) = Default::default();
+        let (waves, last_progress, interval) = (vec![Wave::default()], Instant::now(), RESCAN);
+        #[rustfmt::skip]
+        return Self {
+            target, members, latest, unverified, waves, keepers, already_told, met_a_forker,
+            only_lists, has_roots, last_progress, interval,
+        };
     }
 
-    /// Notes that the processes inside `fence` have had TERM, so that none gets it twice.
-    #[cfg(unix)]
-    pub fn assume_told(&mut self, fence: Fence) {
-        self.already_told = Some(fence);
+    pub(super) fn pending(&self) -> impl Iterator<Item = &Member> {
+        self.members.iter().filter(|member| member.is_pending())
     }
 
-    /// Whether TERM has been sent to anyone.
-    #[cfg(unix)]
-    pub fn has_begun(&self) -> bool {
-        self.already_told.is_some() || self.members.iter().any(|member| member.stage >= Stage::Told)
+    /// The place of the last member to have had that PID.
+    pub(super) fn find(&self, pid: Pid) -> Option<usize> {
+        self.latest.get(&pid).copied()
+    }
+
+    pub(super) fn has_pending(&self, pid: Pid) -> bool {
+        self.find(pid).is_some_and(|at| self.members[at].is_pending())
     }
 
     /// Brings the list of members up to date. With `stops`, each fast forker is stopped and listed
     /// again, since it would have new children by the time that it is signalled.
     pub(super) fn walk(&mut self, mut stops: Option<&mut Stops>) -> io::Result<()> {
         self.unverified.clear();
-        self.admit_root()?;
+        self.admit_roots()?;
         let mut family = Family::default();
         let mut at = self.walk_from(0, &mut family, stops.as_deref_mut())?;
         #[cfg(windows)]
-        for (orphan, status) in self.orphans(&mut family)? {
-            let supervisor = self.as_supervisor(&orphan, status)?;
-            self.admit((orphan, status), supervisor, None, false);
-            at = self.walk_from(at, &mut family, stops.as_deref_mut())?;
-        }
-        for (stray, status) in self.target.strays.as_ref().map_or(Ok(Vec::new()), |find| find())? {
-            let parent = status.and_then(|status| self.latest.get(&status.parent?));
-            if !parent.is_some_and(|parent| self.members[*parent].children.contains(&stray.pid())) {
-                let supervisor = self.as_supervisor(&stray, status)?;
-                self.admit((stray, status), supervisor, None, false);
+        let orphans = self.orphans(&mut family)?.into_iter().map(|orphan| (orphan, None));
+        #[cfg(unix)]
+        let orphans = self.session_orphans()?.into_iter().map(|(it, leader)| (it, Some(leader)));
+        let strays = self.target.strays.as_ref().map_or(Ok(Vec::new()), |find| find())?;
+        for ((orphan, status), above) in orphans.chain(strays.into_iter().map(|it| (it, None))) {
+            let parent = status.and_then(|status| self.find(status.parent?));
+            if !parent.is_some_and(|parent| self.members[parent].children.contains(&orphan.pid())) {
+                self.admit((orphan, status), above)?;
                 at = self.walk_from(at, &mut family, stops.as_deref_mut())?;
             }
         }
@@ -129,8 +137,9 @@ impl<'a> Roster<'a> {
         family: &mut Family,
         mut stops: Option<&mut Stops>,
     ) -> io::Result<usize> {
-        while let Some(member) = self.members.get_mut(at) {
-            if !member.ended {
+        while at < self.members.len() {
+            if !self.members[at].ended && !self.is_closed(at) {
+                let member = &mut self.members[at];
                 (member.children, member.young_children) = (BTreeSet::new(), 0);
                 self.add_children(at, family)?;
                 if self.stop_if_forking(at, stops.as_deref_mut())? {
@@ -183,17 +192,22 @@ impl<'a> Roster<'a> {
         Ok(stopped)
     }
 
-    fn admit_root(&mut self) -> io::Result<()> {
-        let root = self.target.root;
-        if self.members.first().is_some_and(|first| first.is_root && first.ended) {
-            return Ok(());
+    fn admit_roots(&mut self) -> io::Result<()> {
+        for root in self.target.roots.clone() {
+            if self.has_roots && !self.has_pending(root.pid()) {
+                continue;
+            }
+            let is_caller = root.pid() == Pid::current() && root.local_pid()?.is_some();
+            let status = unless_refused(root.status())?.flatten();
+            if (is_caller || status.is_some() || !root.has_ended()?)
+                && let Some(at) = self.admit((root.unpinned(), status), None)?
+                && !self.has_roots
+                && !is_caller
+            {
+                self.meet_parent(at)?;
+            }
         }
-        let is_caller = root.pid() == Pid::current() && root.local_pid()?.is_some();
-        let status = if is_caller { None } else { unless_refused(root.status())?.flatten() };
-        if is_caller || status.is_some() || !root.has_ended()? {
-            let supervisor = self.as_supervisor(root, status)?;
-            self.admit((root.unpinned(), status), supervisor, None, false);
-        }
+        self.has_roots = true;
         Ok(())
     }
 
@@ -224,109 +238,126 @@ impl<'a> Roster<'a> {
         let member = &mut self.members[at];
         member.young_children += starts.filter(|start| kinship::is_young(*start, now)).count();
         member.children.extend(&listed);
-        self.admit_children(at, children)?;
+        for child in children {
+            self.admit(child, Some(at))?;
+        }
         Ok(listed.len())
     }
 
-    fn as_supervisor(
-        &self,
-        process: &Process,
-        status: Option<Status>,
-    ) -> io::Result<Option<Supervisor>> {
-        if !status.is_some_and(|status| status.has_our_name) {
-            return Ok(None);
+    /// Admits a process that the keeper at that place has named as one of its own.
+    pub(super) fn admit_listed_by(&mut self, keeper: usize, found: Relative) -> io::Result<()> {
+        let parent = found.1.and_then(|status| status.parent);
+        if parent.is_some_and(|it| self.find(it) != Some(keeper) && self.has_pending(it)) {
+            return Ok(());
         }
-        Ok(unless_refused(process.cmdline())?.flatten().and_then(Supervisor::with_argv))
-    }
-
-    fn admit_children(&mut self, at: usize, children: Vec<Relative>) -> io::Result<()> {
-        let kinds = children.iter().map(|(child, status)| self.as_supervisor(child, *status));
-        let kinds: Vec<_> = kinds.collect::<Result<_, _>>()?;
-        let parent = &mut self.members[at];
-        let mut cleanup_group = None;
-        // The command is a child of a supervisor's second process. The other children of its first
-        // process were there before it, and are outside its scope.
-        if let Some(supervisor) = &parent.supervisor
-            && parent.role == Role::Supervisor
-            && !kinds.contains(&parent.supervisor)
-        {
-            let command = children.first().map(|(_, status)| status.unwrap_or_default());
-            parent.covers = parent.covers.or(command.map(|it| supervisor.scope.around(it)));
-            // Of a supervisor's children, only `cleanup` shares its process group.
-            let group = parent.status.map(|status| Fence::Group(status.group));
-            // Windows shows no groups, so there the supervisor says when its `cleanup` has begun.
-            #[cfg(windows)]
-            let group = group.filter(|_| sys::is_cleaning_up(parent.process.pid()));
-            cleanup_group = group.filter(|_| supervisor.cleans_up);
-        }
-        let covered = match parent.covered {
-            Some(Fence::Everything) => parent.covered,
-            above => parent.covers.or(above),
-        };
-        let below_cleanup = parent.role == Role::Cleanup;
-        for (child, supervisor) in children.into_iter().zip(kinds) {
-            let is_cleanup = below_cleanup || cleanup_group.is_some_and(|it| it.contains(child.1));
-            self.admit(child, supervisor, covered, is_cleanup);
+        if let Some(at) = self.admit(found, Some(keeper))? {
+            // It may have been born while the keeper could not answer yet, and still needs its TERM.
+            let keepers = self.members[keeper].stage.min(Stage::Listed);
+            self.members[at].stage = self.members[at].stage.max(keepers);
         }
         Ok(())
     }
 
-    /// Adds a process, or brings its member up to date.
-    fn admit(
-        &mut self,
-        (process, status): Relative,
-        supervisor: Option<Supervisor>,
-        covered: Option<Fence>,
-        is_cleanup: bool,
-    ) {
-        if self.target.spared.contains(&process) {
-            return;
+    /// Adds a process that is below the member `above`, or brings its member up to date. Returns
+    /// its place, unless it is to be left alone together with its descendants.
+    fn admit(&mut self, found: Relative, above: Option<usize>) -> io::Result<Option<usize>> {
+        let (pid, status, fence) = (found.0.pid(), found.1, self.target.fence);
+        let is_keeper = |at| self.keepers.iter().position(|keeper| keeper.at == at);
+        let keeper = above.and_then(|at| is_keeper(at).or(self.members[at].keeper));
+        if keeper.is_some_and(|keeper| self.keepers[keeper].said.cleanup == Some(pid)) {
+            return Ok(None);
         }
-        let pid = process.pid();
-        let known = self.latest.get(&pid).filter(|at| self.members[**at].process == process);
-        let at = known.copied().unwrap_or_else(|| {
-            self.members.push(Member {
-                is_root: process == *self.target.root,
-                process,
-                status,
-                role: Role::Bystander,
-                supervisor: None,
-                covered,
-                covers: None,
-                children: BTreeSet::new(),
-                young_children: 0,
-                stage: Stage::Late,
-                refused: false,
-                ended: false,
-            });
-            self.members.len() - 1
-        });
-        self.latest.insert(pid, at);
-        let member = &mut self.members[at];
-        (member.status, member.supervisor, member.covered) = (status, supervisor, covered);
+        let known = self.find(pid).filter(|at| self.members[*at].process == found.0);
         // A process that leaves the fence is let go, unless it has been told to end already.
-        let taken = member.stage >= Stage::Told || self.target.fence.contains(status);
-        member.role = match member {
-            _ if !taken || pid == Pid::current() => Role::Bystander,
-            _ if is_cleanup => Role::Cleanup,
-            Member { supervisor: Some(_), .. } => Role::Supervisor,
-            _ if member.is_covered() => Role::Supervised,
-            _ => Role::Plain,
-        };
+        let is_told = known.is_some_and(|at| self.members[at].stage >= Stage::Told);
+        let is_daemon = matches!(fence, Fence::Attached { by_hangup, .. } if pid != Pid::current()
+            && !is_told && (!fence.contains(status) || (by_hangup && ignores_hangup(pid))));
+        let is_spared = is_daemon || self.target.spared.contains(&found.0);
+        let is_taken = !is_spared && pid != Pid::current() && (is_told || fence.contains(status));
+        let mut next = keeper.filter(|_| !is_taken);
+        while let Some(keeper) = next.map(|keeper| &mut self.keepers[keeper]) {
+            keeper.spared = true;
+            next = self.members[keeper.at].keeper;
+        }
+        if is_spared {
+            known.into_iter().for_each(|at| self.members[at].role = Role::Bystander);
+            return Ok(None);
+        }
+        let at = known.unwrap_or_else(|| self.add(found, above));
+        let is_ours = self.keepers.iter().any(|keeper| keeper.at == at);
+        let member = &mut self.members[at];
+        (member.status, member.keeper) = (status, keeper.or(member.keeper));
+        if member.role != Role::Supervisor && !is_ours {
+            member.role = if is_taken { Role::Plain } else { Role::Bystander };
+            self.apply_keepers_word(at);
+        }
+        self.meet_member(at).map(|()| Some(at))
+    }
+
+    /// Makes a new member, and returns its place.
+    pub(super) fn add(&mut self, (process, status): Relative, above: Option<usize>) -> usize {
+        let (at, is_root) = (self.members.len(), self.target.roots.contains(&&process));
+        let wave = above.map_or(0, |at| self.members[at].leads.unwrap_or(self.members[at].wave));
+        let name = self.target.names.then(|| process.name().ok().flatten()).flatten();
+        self.latest.insert(process.pid(), at);
+        self.members.push(Member {
+            process,
+            name: name.unwrap_or_default().to_string_lossy().into(),
+            is_root,
+            status,
+            role: Role::Bystander,
+            wave,
+            leads: None,
+            stop_signal: None,
+            keeper: None,
+            children: BTreeSet::new(),
+            young_children: 0,
+            stage: if self.waves[wave].grace_ends.is_some() { Stage::Late } else { Stage::Listed },
+            given_up: false,
+            ended: false,
+        });
+        if let Some(signal) = self.target.stop_signal.filter(|_| is_root) {
+            self.end_first(at, signal);
+        }
+        at
+    }
+
+    /// Each member that we set out to end or that was to exit, and whether it has ended.
+    fn results(&self) -> impl Iterator<Item = io::Result<(&Member, bool)>> {
+        let members = self.latest.values().map(|at| &self.members[*at]);
+        members.filter(|member| member.role != Role::Bystander).map(|member| {
+            Ok((member, member.ended || unless_refused(member.process.has_ended())? == Some(true)))
+        })
     }
 
     pub(super) fn report(&self) -> io::Result<Report> {
         let mut report = Report::default();
-        let members = self.latest.values().map(|at| &self.members[*at]);
-        for member in members.filter(|member| member.role != Role::Bystander) {
-            let ended = member.ended || unless_refused(member.process.has_ended())? == Some(true);
+        for result in self.results() {
+            let (member, ended) = result?;
             report.add(member.process.pid(), member.stage, ended);
         }
-        report
-            .survivors
-            .extend(self.unverified.iter().filter(|pid| !self.latest.contains_key(pid)));
+        let strangers = self.unverified.iter().filter(|pid| !self.latest.contains_key(pid));
+        report.survivors.extend(strangers);
         Ok(report)
     }
+
+    /// What has become of each member so far. Supervisors are left out.
+    pub fn leftovers(&self) -> Vec<Leftover> {
+        let plain = self.results().flatten().filter(|(member, _)| member.role == Role::Plain);
+        let leftover = |(member, ended): (&Member, bool)| {
+            let (marker, fate) = (member.process.marker, member.stage.fate(ended)?);
+            Some(Leftover { pid: marker.pid, marker, name: member.name.clone(), fate })
+        };
+        plain.filter_map(leftover).collect()
+    }
+}
+
+/// Windows has no HUP.
+fn ignores_hangup(_pid: Pid) -> bool {
+    #[cfg(unix)]
+    return sys::ignores_hangup(_pid);
+    #[cfg(windows)]
+    false
 }
 
 /// Asks the kernel with signal 0, which is not delivered.

@@ -1,169 +1,216 @@
-//! The front: the process that the caller sees in place of the command.
+//! The front: the process that the caller sees in place of the command. It is a client of the keeper
+//! that passes signals on, stops with the command, and exits with its status.
 
+use std::io;
 use std::os::fd::AsFd;
 
-use super::job::GroupWatch;
-use super::launch::Gate;
-use super::line::Message;
-use super::teardown::Begin;
-use super::{Half, cleanup, keeper, teardown};
+use super::descendants::Descendants;
+use super::relay::Relay;
+use super::{Partner, Setup, keeper};
+use crate::model::lifecycle::Lifecycle;
+use crate::model::message::{Reply, Request};
+use crate::model::outcome::Ending;
 use crate::model::pid::Pid;
 use crate::model::supervisor::Mode;
+use crate::process::Process;
+use crate::process::channel::Channel;
 use crate::process::owner::Subject;
-use crate::process::wait::soonest;
-use crate::supervise::report::StartReport;
-use crate::sys::posix::children::{self, Among, Ending};
+use crate::process::wait::Deadline;
+use crate::sys::posix::children::{self, Among};
 use crate::sys::posix::signals::{self, SIGHUP, SIGINT, SIGQUIT, SIGTSTP, SIGTTIN, SIGTTOU};
-use crate::sys::posix::{await_any, descriptors};
-use crate::sys::{self, POLL_INTERVAL};
+use crate::sys::posix::{await_any, await_either, descriptors};
+use crate::sys::{self, POLL_INTERVAL, Signals};
 
-/// How far the keeper has come.
-#[derive(Default)]
-struct Progress {
-    command: Option<Pid>,
-    stopping: bool,
-    ending: Option<Ending>,
-    told: bool,
-    cleaning: Option<Pid>,
-}
-
-/// Returns how the supervisor is to end. `owner` is one that the keeper cannot follow.
-pub fn run(
-    half: Half<'_>,
+struct Front<'a> {
+    setup: &'a Setup<'a>,
+    signals: Signals,
     keeper: Pid,
-    mut owner: Option<Subject>,
-    mut gate: Option<Gate>,
-    report: &StartReport,
-) -> Ending {
-    let keeper_line = report.keeper_line(keeper);
+    channel: Channel,
+    relay: Option<Relay>,
+    adopts: bool,
+
+    // How far the keeper has come.
+    life: Lifecycle,
+    command: Option<Pid>,
+    /// The command, for a front that will not adopt it.
+    pinned: Option<Process>,
+    cleanup: Option<Pid>,
+}
+
+/// Returns how the wrapper is to end. `owner` is one that the keeper may be unable to follow.
+pub fn run(
+    setup: &Setup<'_>,
+    (keeper, channel): Partner,
+    owner: Option<Subject>,
+    adopts: bool,
+) -> io::Result<Ending> {
+    let (signals, life) = (Signals::listen()?, Lifecycle::new(setup.plan.rules));
+    let (relay, command, pinned, cleanup) = Default::default();
+    let mut front =
+        Front { setup, signals, keeper, channel, relay, adopts, life, command, pinned, cleanup };
     descriptors::release_inherited();
-    let (mode, mut progress, mut asked_by) = (half.plan.mode, Progress::default(), None);
-    let mut group_watch = None;
-    let keepers_end = loop {
-        while let Some(arrival) = half.signals.next() {
-            let message = match arrival.signal {
-                // The keeper sends CONT to continue the front alone.
-                _ if arrival.sender == Some(keeper) => None,
-                sys::CONT if give_back_terminal(&half, progress.command) => {
-                    Some(Message::GroupSignal(sys::CONT))
-                }
-                signal => meaning(&half, signal),
-            };
-            if let Some(Message::End(signal)) = message {
-                asked_by.get_or_insert(Ending::Signalled(signal));
-                children::signal(Among::Only(keeper), sys::CONT);
+    if setup.plan.rules.mode == Mode::Run {
+        front.make_way();
+    }
+    Ok(front.serve(owner).unwrap_or_else(|| front.after_keeper()))
+}
+
+impl Front<'_> {
+    /// Leaves the caller's process group to the command, which waits for that before its exec.
+    fn make_way(&mut self) {
+        let forked = |reply| if let Reply::ForkedCommand(pid) = reply { Some(pid) } else { None };
+        let Some(command) = self.channel.await_message(Deadline::NEVER, forked) else { return };
+        self.hear(Reply::ForkedCommand(command));
+        // On failure the front stays in the command's group, so a group signal reaches it twice.
+        match self.setup.placement {
+            placement if placement.has_own_session() => {}
+            placement if placement.has_own_group() => {
+                self.relay = Relay::start(placement, command).ok();
             }
-            message.into_iter().for_each(|message| half.line.send(message));
+            placement => _ = placement.leave_group(),
         }
-        if owner.take_if(|owner| owner.is_gone()).is_some() {
-            half.line.send(Message::OwnerGone);
-        }
-        // Asked before the line is read, so that all that the keeper has sent is read.
-        let keepers_end = children::ending_of(keeper);
-        while let Some(message) = half.line.receive() {
-            match message {
-                Message::Forked(command) => {
-                    progress.command = Some(command);
-                    half.strays.inspect(|strays| strays.note(command));
-                    if let Some(_opened_when_dropped) = gate.take() {
-                        // If this fails, a signal to the group arrives twice, and no more.
-                        let _ = half.job.move_front();
-                        report.processes(&keeper_line, command);
-                    }
-                    if mode == Mode::Run && half.job.may_be_deserted() {
-                        group_watch = Some(GroupWatch::new(command));
-                    }
-                }
-                Message::Stopped(signal) => stop_with_command(&half, progress.command, signal),
-                Message::Stopping => progress.stopping = true,
-                Message::Ended(ending) => progress.ending = Some(ending),
-                Message::Told => progress.told = true,
-                Message::Cleaning(pid) => progress.cleaning = Some(pid),
-                _ => {}
+        self.channel.send(&Request::Moved { relay: self.relay.as_ref().map(|relay| relay.pid) });
+    }
+
+    /// `None` if the keeper has ended without an outcome.
+    fn serve(&mut self, mut owner: Option<Subject>) -> Option<Ending> {
+        loop {
+            self.pass_signals_on();
+            if owner.take_if(|owner| owner.is_gone()).is_some() {
+                self.channel.send(&Request::OwnerGone);
             }
+            while let Some(reply) = self.channel.receive() {
+                if let Reply::Outcome { status, stays, .. } = reply {
+                    (!stays).then(|| children::await_and_reap(self.keeper));
+                    return Some(status);
+                }
+                self.hear(reply);
+            }
+            // A child that has not called exec yet holds the keeper's end, so this is all there is.
+            if self.channel.has_closed() {
+                return None;
+            }
+            // As PID 1 the front has other children. Those of a dead keeper are left for later.
+            while let Some((child, _)) = children::ended(Among::All)
+                && children::ended(Among::Only(self.keeper)).is_none()
+                && self.relay.as_ref().is_none_or(|relay| relay.pid != child)
+                && children::reap(child).is_some()
+            {}
+            self.channel.flush();
+            let stream = self.channel.stream.as_fd();
+            let sinks = Vec::from_iter(self.channel.has_unsent().then_some(stream));
+            await_either(
+                &[self.signals.as_fd(), stream],
+                &sinks,
+                owner.as_ref().map(|_| POLL_INTERVAL),
+            );
         }
-        if let Some(ending) = keepers_end {
-            break ending;
-        }
-        group_watch = group_watch.and_then(|watch| watch.check(half.job));
-        let timeout = soonest([
-            owner.as_ref().map(|_| POLL_INTERVAL),
-            group_watch.as_ref().and_then(GroupWatch::time_to_check),
-        ]);
-        await_any(
-            &Vec::from_iter([half.signals.as_fd()].into_iter().chain(half.line.source())),
-            timeout,
-        );
-    };
-    children::reap(keeper);
-
-    let ending = match keepers_end {
-        Ending::Exited(_) => progress.ending,
-        Ending::Signalled(_) => take_over(&half, progress, gate),
-    };
-    asked_by.filter(|_| mode == Mode::Supervise).or(ending).unwrap_or(keepers_end)
-}
-
-/// What the keeper is to do about a signal that the front has received.
-fn meaning(half: &Half<'_>, signal: i32) -> Option<Message> {
-    Some(match (half.plan.mode, signal) {
-        (Mode::Run, sys::END_REQUEST) => Message::End(signal),
-        // They may have been meant for the whole group, as Ctrl+C is.
-        (Mode::Run, SIGINT | SIGQUIT) if half.job.has_own_group() => Message::GroupSignal(signal),
-        (Mode::Run, _) => Message::Signal(signal),
-        (Mode::Supervise, sys::TERM | SIGINT | SIGHUP) => Message::End(signal),
-        (Mode::Supervise, sys::CONT) => Message::GroupSignal(signal),
-        // The command starts with default actions, and would die of what the caller ignores.
-        (Mode::Supervise, _) if signals::is_ignored(signal) => return None,
-        (Mode::Supervise, SIGTSTP | SIGTTIN | SIGTTOU) => Message::Suspend(signal),
-        (Mode::Supervise, _) => Message::Signal(signal),
-    })
-}
-
-/// A shell puts the group that it made in the foreground. If the command has left that group for
-/// its own, this passes the terminal on to it. Returns whether it did.
-fn give_back_terminal(half: &Half<'_>, command: Option<Pid>) -> bool {
-    let new_group =
-        command.filter(|_| half.plan.mode == Mode::Run).and_then(|it| half.job.follow(it));
-    new_group.is_some_and(|group| half.job.pass_terminal(group))
-}
-
-/// Stops the front by the command's signal, so that a shell sees its job stop.
-fn stop_with_command(half: &Half<'_>, command: Option<Pid>, signal: i32) {
-    if give_back_terminal(half, command) && matches!(signal, SIGTTIN | SIGTTOU) {
-        return half.line.send(Message::GroupSignal(sys::CONT));
     }
-    // The keeper sends `Continued` before its CONT, so one of the two cancels a stop that is late.
-    // STOP cannot be held back for that check, and is sent by the keeper itself.
-    if signal == sys::STOP {
-        return half.line.send(Message::ReadyToStop);
-    }
-    signals::stop_by(signal, || !half.line.has_news());
-    if half.plan.mode == Mode::Supervise {
-        // The kernel does not stop an orphaned group, and then no CONT would come for the command.
-        signals::send_to_self(sys::CONT);
-    }
-}
 
-/// Does what the dead keeper has left undone. Returns the command's ending, if that is known.
-fn take_over(half: &Half<'_>, mut progress: Progress, gate: Option<Gate>) -> Option<Ending> {
-    drop(gate);
-    // A child that has not called exec yet holds the keeper's end of the line, and has more to say.
-    while let Some(source) = half.line.source() {
-        await_any(&[source], None);
-        match half.line.receive() {
-            Some(Message::Forked(command)) => progress.command = Some(command),
-            Some(Message::Cleaning(pid)) => progress.cleaning = Some(pid),
+    fn hear(&mut self, reply: Reply) {
+        match reply {
+            Reply::Ready => {
+                // The command is reaped once its outcome is taken.
+                self.relay = None;
+                self.channel.send(&Request::Take);
+            }
+            Reply::Stopped(signal) => self.stop_with_command(signal),
+            Reply::ForkedCommand(command) => {
+                self.command = Some(command);
+                self.setup.strays.iter().for_each(|strays| strays.note(command));
+                // It is the keeper's unreaped child if the keeper is still its parent afterwards.
+                let found = (!self.adopts).then(|| Process::relative(command).ok()?).flatten();
+                let found =
+                    found.filter(|(_, it)| it.is_none_or(|it| it.parent == Some(self.keeper)));
+                self.pinned = found.map(|(process, _)| process);
+            }
+            Reply::ForkedCleanup(cleanup) => self.cleanup = Some(cleanup),
+            Reply::State(life) => self.life = *life,
             _ => {}
         }
     }
-    let command = progress.command?;
-    if half.plan.mode == Mode::Run && half.adopts && progress.ending.is_none() {
-        progress.ending = Some(keeper::stop_adopted(half, command, progress.stopping));
+
+    fn pass_signals_on(&mut self) {
+        let (keeper, mut requests) = (Some(self.keeper), Vec::new());
+        // The keeper sends CONT to continue the front alone.
+        let arrivals = std::iter::from_fn(|| self.signals.next()).filter(|it| it.sender != keeper);
+        requests.extend(arrivals.filter_map(|arrival| self.meaning(arrival.signal)));
+        if let Some(signal) = self.relay.as_ref().and_then(Relay::uncatchable_signal) {
+            let has_left = self.command.and_then(|it| self.setup.placement.new_group_of(it));
+            requests.extend(has_left.map(|_| Request::GroupSignal(signal)));
+            self.relay.take_if(|_| signal == sys::KILL);
+        }
+        requests.iter().for_each(|request| self.channel.send(request));
+        if !requests.is_empty() {
+            // Whoever has stopped the whole tree may continue only what they spawned.
+            children::signal(Among::Only(self.keeper), sys::CONT);
+        }
     }
-    if progress.cleaning.is_none() {
-        teardown::end_scope(half, command, if progress.told { Begin::Grace } else { Begin::Term });
+
+    /// What the keeper is to do about a signal that the front has received.
+    fn meaning(&self, signal: i32) -> Option<Request> {
+        let placement = self.setup.placement;
+        let has_terminal = || self.command.is_some_and(|it| placement.pass_terminal_to(it));
+        Some(match (self.setup.plan.rules.mode, signal) {
+            // They may have been meant for the whole group, as Ctrl+C is.
+            (Mode::Run, SIGINT | SIGQUIT) if placement.has_own_group() => {
+                Request::GroupSignal(signal)
+            }
+            (Mode::Run, sys::CONT) if has_terminal() => Request::GroupSignal(signal),
+            (Mode::Run, _) => Request::Signal(signal),
+            (Mode::Supervise, sys::TERM | SIGINT | SIGHUP) => Request::Interrupt(signal),
+            (Mode::Supervise, sys::CONT) => Request::GroupSignal(signal),
+            // The command starts with default actions, and would die of what the caller ignores.
+            (Mode::Supervise, _) if signals::is_ignored(signal) => return None,
+            (Mode::Supervise, SIGTSTP | SIGTTIN | SIGTTOU) => Request::Suspend(signal),
+            (Mode::Supervise, _) => Request::Signal(signal),
+        })
     }
-    cleanup::run(half, progress.cleaning);
-    progress.ending.filter(|_| half.plan.mode == Mode::Run)
+
+    /// Stops the front by the command's signal, so that a shell sees its job stop.
+    fn stop_with_command(&mut self, signal: i32) {
+        let (mode, placement) = (self.setup.plan.rules.mode, self.setup.placement);
+        let command = self.command.filter(|_| mode == Mode::Run);
+        if matches!(signal, SIGTTIN | SIGTTOU)
+            && command.is_some_and(|it| placement.pass_terminal_to(it))
+        {
+            return self.channel.send(&Request::GroupSignal(sys::CONT));
+        }
+        // The keeper sends `Continued` before its CONT, so one of the two cancels a stop that is late.
+        // STOP cannot be held back for that check, and is sent by the keeper itself.
+        if signal == sys::STOP {
+            return self.channel.send(&Request::ReadyToStop);
+        }
+        let mut later = Vec::new();
+        signals::stop_by(signal, || {
+            later.extend(std::iter::from_fn(|| self.channel.receive()));
+            !later.contains(&Reply::Continued) && !self.channel.has_closed()
+        });
+        if mode == Mode::Supervise {
+            // The kernel does not stop an orphaned group, and then no CONT would come for the command.
+            signals::send_to_self(sys::CONT);
+        }
+        later.into_iter().for_each(|reply| self.hear(reply));
+    }
+
+    /// A keeper that exits without an outcome has not started the command. For one that was killed,
+    /// the front does the rest.
+    fn after_keeper(mut self) -> Ending {
+        let keepers_end = loop {
+            match children::ended(Among::Only(self.keeper)) {
+                Some((_, ending)) => break ending,
+                None => _ = await_any(&[], Some(POLL_INTERVAL / 200)),
+            }
+        };
+        children::reap(self.keeper);
+        self.relay = None;
+        match (keepers_end, self.command) {
+            (Ending::Signalled(_), Some(command)) => {
+                let mut descendants = Descendants::new(self.setup, command, self.adopts);
+                descendants.inherit(self.pinned, self.cleanup);
+                keeper::take_over(self.setup, self.signals, self.life, descendants)
+            }
+            _ => keepers_end,
+        }
+    }
 }

@@ -1,132 +1,142 @@
 //! Starting the command, in the keeper.
 
-use std::io::{self, PipeReader, PipeWriter, Read, Write};
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 
-use super::Half;
-use super::line::Message;
+use super::Setup;
+use crate::model::message::{Reply, Request, Step};
 use crate::model::pid::Pid;
 use crate::model::supervisor::Mode;
-use crate::supervise::report::StartReport;
-use crate::sys::posix::children::{self, Ending};
+use crate::process::channel::Channel;
+use crate::process::wait::Deadline;
+use crate::supervise::start::Failure;
 use crate::sys::posix::exec::Program;
-use crate::sys::posix::signals::{self, Inherited};
-use crate::sys::posix::{self, descriptors, groups};
+use crate::sys::posix::{self, children, descriptors, groups, signals};
+use crate::sys::{self, Stream};
 
-/// Holds the command back until the front has left its process group. It opens once every process
-/// has dropped its writing end.
-pub struct Gate(PipeReader, PipeWriter);
+/// What a child that waits before its exec is told. python/hermes_procid/_running/launch.py has the same.
+const GO: u8 = b'g';
+const GO_IN_NEW_SESSION: u8 = b's';
 
-impl Gate {
-    pub fn new() -> io::Result<Self> {
-        io::pipe().map(|(reader, writer)| Self(reader, writer))
-    }
-}
-
-/// Returns the command's PID, or `None` if it could not be run, which has then been reported.
+/// Returns the command's PID, and that of the front's relay if it has one.
 pub fn start(
-    half: &Half<'_>,
-    inherited: Inherited,
-    gate: Option<Gate>,
-    report: &StartReport,
-) -> io::Result<Option<Pid>> {
-    let (plan, job) = (half.plan, half.job);
+    setup: &Setup<'_>,
+    front: Option<&mut Channel>,
+) -> Result<(Pid, Option<Pid>), Failure> {
+    let (plan, this) = (setup.plan, Pid::current());
     let program = Program::new(&plan.command, plan.executable.as_deref())?;
-    let (gate, holding_gate) = gate.map(|Gate(reader, writer)| (reader, writer)).unzip();
-    let prepare = || prepare_command(half, inherited, gate.as_ref());
-    // The command exists by then, and must be supervised even from the wrong group.
-    let leave_group = || _ = job.move_keeper();
-    let spawned = match plan.mode {
-        Mode::Supervise => groups::new_session().and_then(|()| spawn(&program, prepare))?,
-        // A STOP or KILL of a group that was made for the command must not find the keeper in it.
-        Mode::Run if job.has_own_group() => {
-            spawn_after(leave_group, holding_gate, &program, prepare)?
+    let join_group = |pid| plan.group.map_or(Ok(()), |it| groups::join(pid, it.unwrap_or(pid)));
+    let command = match (front, plan.forked) {
+        (Some(front), _) if plan.rules.mode == Mode::Supervise => {
+            groups::new_session()?;
+            let prepare = || {
+                groups::new_session()?;
+                announce(&front.stream, "forked_command");
+                signals::reset_all();
+                Ok(())
+            };
+            return Ok((spawn(&program, prepare)?, None));
         }
-        // The group is the caller's own, so whoever stops it continues it too. After a KILL of it,
-        // the front takes over.
-        Mode::Run => {
-            drop(holding_gate);
-            spawn(&program, prepare).inspect(|_| leave_group())?
+        (Some(front), _) => {
+            let held = Held::new(setup, &program)?;
+            let in_new_session = setup.placement.place_command(held.pid)?;
+            front.send(&Reply::ForkedCommand(held.pid));
+            let moved = |it| if let Request::Moved { relay } = it { Some(relay) } else { None };
+            let relay = front.await_message(Deadline::NEVER, moved);
+            let relay = relay.ok_or_else(|| io::Error::other("the wrapper was killed"))?;
+            // The command exists by now, and must be supervised even from the wrong group.
+            let _ = setup.placement.leave_group();
+            return Ok((held.release(in_new_session)?, relay));
         }
+        (None, Some(_)) => {
+            let held = Held::new(setup, &program)?;
+            join_group(held.pid)?;
+            held.release(plan.new_session)?
+        }
+        (None, None) => spawn(&program, || {
+            sys::die_with_parent();
+            plan.new_session.then(groups::new_session).transpose()?;
+            join_group(Pid::current())?;
+            setup.inherited.restore();
+            Ok(())
+        })?,
     };
-    match spawned {
-        Ok(command) => {
-            report.started();
-            descriptors::release_inherited();
-            Ok(Some(command))
-        }
-        Err(error) => {
-            let status = report.cannot_run(half.plan, &error);
-            half.line.send(Message::Ended(Ending::Exited(status)));
-            Ok(None)
-        }
-    }
+    // A group counts as orphaned, so that Ctrl+Z does not stop it, unless a member's parent is in
+    // another group of the same session. The command's parent must not change that either way.
+    let is_shared = groups::group_of(command).is_some_and(|it| Some(it) == setup.placement.group);
+    let _ = if is_shared { groups::new_session() } else { groups::join(this, this) };
+    Ok((command, None))
 }
 
-/// Called in the command's process, before the exec.
-fn prepare_command(
-    half: &Half<'_>,
-    inherited: Inherited,
-    gate: Option<&PipeReader>,
-) -> io::Result<()> {
-    match half.plan.mode {
-        Mode::Supervise => groups::new_session()?,
-        Mode::Run => half.job.place_command()?,
-    }
-    half.line.send(Message::Forked(Pid::current()));
-    gate.map(|mut gate| gate.read(&mut [0])).transpose()?;
-    match half.plan.mode {
-        Mode::Supervise => signals::reset_all(),
-        Mode::Run => inherited.restore(),
-    }
-    Ok(())
+/// Sends the front this process's PID as a `Reply` of that name, without allocating.
+pub fn announce(front: &Stream, name: &str) {
+    let mut line = io::Cursor::new([0; 64]);
+    let _ = writeln!(line, r#"{{"{name}":{}}}"#, Pid::current());
+    let _ = front.send(&line.get_ref()[..line.position() as usize]);
 }
 
-/// Starts a child that calls `prepare` and then exec, and waits for that exec. The outer error is
-/// our own, and the inner one is the child's. `prepare` may share our memory: see `children::vfork`.
-pub fn spawn(
-    program: &Program,
-    prepare: impl Fn() -> io::Result<()>,
-) -> io::Result<io::Result<Pid>> {
+/// Starts a child that calls `prepare` and then exec, and waits for that exec. `prepare` may share
+/// our memory: see `children::vfork`.
+pub fn spawn(program: &Program, prepare: impl Fn() -> io::Result<()>) -> Result<Pid, Failure> {
     let (failure, to_parent) = io::pipe()?;
     let child = children::vfork(program.stack_size(), &|| exec(program, &prepare, &to_parent))?;
     drop(to_parent);
-    Ok(await_exec(child, failure))
+    await_exec(child, failure)
 }
 
-/// Like `spawn`, but the child waits at the gate until this process has called `in_parent`.
-fn spawn_after(
-    in_parent: impl FnOnce(),
-    holding_gate: Option<PipeWriter>,
-    program: &Program,
-    prepare: impl Fn() -> io::Result<()>,
-) -> io::Result<io::Result<Pid>> {
-    let (failure, to_parent) = io::pipe()?;
-    let Some(child) = children::fork()? else {
-        drop(holding_gate);
-        posix::exit_now(exec(program, prepare, &to_parent))
-    };
-    in_parent();
-    drop((holding_gate, to_parent));
-    Ok(await_exec(child, failure))
+/// A child that waits for our word before its exec, and exits if it never comes.
+struct Held {
+    pid: Pid,
+    socket: File,
 }
 
-/// If it fails, it sends the error's number to the parent, and returns an exit status.
-fn exec(
-    program: &Program,
-    prepare: impl Fn() -> io::Result<()>,
-    mut to_parent: &PipeWriter,
-) -> i32 {
-    let error = prepare().err().unwrap_or_else(|| program.exec());
-    let _ = to_parent.write(&error.raw_os_error().unwrap_or(0).to_ne_bytes());
+impl Held {
+    /// With a `preexec_fn`, Python has forked it already.
+    fn new(setup: &Setup<'_>, program: &Program) -> io::Result<Self> {
+        if let Some((pid, fd)) = setup.plan.forked {
+            return Ok(Self { pid, socket: descriptors::take(fd)? });
+        }
+        let (ours, childs) = UnixStream::pair()?;
+        let Some(pid) = children::fork()? else {
+            drop(ours);
+            let prepare = || {
+                let mut word = [0];
+                (&childs).read_exact(&mut word)?;
+                (word == [GO_IN_NEW_SESSION]).then(groups::new_session).transpose()?;
+                setup.inherited.restore();
+                Ok(())
+            };
+            posix::exit_now(exec(program, prepare, &childs))
+        };
+        Ok(Self { pid, socket: OwnedFd::from(ours).into() })
+    }
+
+    fn release(mut self, in_new_session: bool) -> Result<Pid, Failure> {
+        // A child that has been killed meanwhile counts as a command that died at once.
+        let _ = self.socket.write(&[if in_new_session { GO_IN_NEW_SESSION } else { GO }]);
+        await_exec(self.pid, self.socket)
+    }
+}
+
+/// If it fails, it sends the error's number to the parent, negated if `prepare` failed, and returns
+/// an exit status.
+fn exec(program: &Program, prepare: impl Fn() -> io::Result<()>, mut to_parent: impl Write) -> i32 {
+    let number = |error: io::Error| error.raw_os_error().unwrap_or(0);
+    let number = prepare().map_or_else(|error| -number(error), |()| number(program.exec()));
+    let _ = to_parent.write(&number.to_ne_bytes());
     1
 }
 
-/// The exec closes the child's end of the pipe.
-fn await_exec(child: Pid, mut failure: PipeReader) -> io::Result<Pid> {
+/// The exec closes the child's end.
+fn await_exec(child: Pid, mut failure: impl Read) -> Result<Pid, Failure> {
     let mut number = [0; 4];
     if failure.read_exact(&mut number).is_err() {
         return Ok(child);
     }
     children::await_and_reap(child);
-    Err(io::Error::from_raw_os_error(i32::from_ne_bytes(number)))
+    let number = i32::from_ne_bytes(number);
+    let step = if number > 0 { Step::Exec } else { Step::Setup };
+    Err(Failure(step, io::Error::from_raw_os_error(number.abs())))
 }

@@ -1,131 +1,148 @@
-//! The supervisor on POSIX: two processes, each of which ends the scope if the other dies.
+//! The supervisor on POSIX.
 //!
 //! ```text
+//! Popen ──────────── keeper ── command
 //! caller ── front ── keeper ── command
 //! ```
 //!
-//! The front is the process that the caller spawned. It stands in for the command: it takes signals,
-//! stops, and exits with the status. The keeper starts the command, follows the owner and ends the
-//! scope. They are in different process groups, since callers send KILL to the group that they
-//! spawned. Both adopt orphans, so whichever is left has every descendant. On macOS, which has no
-//! subreaper, strays.rs searches for them.
+//! The keeper starts the command, follows the owner and ends what is left. Where the caller's child
+//! must stand in for the command, that child is the front: it takes signals, stops, and exits with
+//! the status. Front and keeper are in different process groups, since callers send KILL to the
+//! group that they spawned. Both adopt orphans, so if one is killed, the other has every descendant
+//! and finishes the work. On macOS, which has no subreaper, strays.rs searches for them.
 
 mod cleanup;
+mod descendants;
 mod front;
-mod job;
 mod keeper;
 mod launch;
-mod line;
+mod mirror;
+mod placement;
+mod relay;
 mod strays;
-mod teardown;
+mod sweep;
 
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Instant;
 
-use super::Plan;
-use super::report::StartReport;
+use super::start::{self, Failure};
+use super::{OWN_FAILURE, Plan, fail};
+use crate::model::outcome::Ending;
 use crate::model::pid::Pid;
 use crate::model::supervisor::Mode;
-use crate::process::Process;
-use crate::process::identity::Detail;
-use crate::process::owner::Subject;
+use crate::process::channel::Channel;
+use crate::process::owner::{OwnerSpec, Subject};
 use crate::process::pid_file::HeldPidFile;
-use crate::sys::posix::children::{self, Among, Ending};
+use crate::sys::posix::children::{self, Among};
 use crate::sys::posix::descriptors;
 use crate::sys::posix::signals::{self, Inherited};
-use crate::sys::{self, Signals};
-use job::Job;
-use launch::Gate;
-use line::Line;
+use crate::sys::{self, Stream};
+use cleanup::CleanupOutput;
+use placement::Placement;
 use strays::Strays;
 
-/// What either process has to work with.
-struct Half<'a> {
+/// What the front and the keeper both begin with.
+struct Setup<'a> {
     plan: &'a Plan,
-    job: Job,
-    signals: Signals,
-    /// To the other process.
-    line: Line,
-    /// It is a subreaper.
-    adopts: bool,
+    /// The lifecycle's times count from here.
+    began: Instant,
+    inherited: Inherited,
+    placement: Placement,
     /// Finds the orphans on macOS, which has no subreaper.
-    strays: Option<&'a Strays>,
-    /// Descendants that it had before it became the supervisor by exec. They are not the command's.
-    spared: Vec<Process>,
+    strays: Option<Strays>,
+    cleanup_output: Option<CleanupOutput>,
 }
 
-pub fn prepare(plan: &Plan) {
-    descriptors::fill_closed_streams(plan.mode == Mode::Supervise);
+/// The other process of a wrapper, and the channel to it.
+type Partner = (Pid, Channel);
+
+fn channel_at(fd: i32) -> io::Result<Channel> {
+    Ok(Channel::new(Stream::new(descriptors::take(fd)?)?))
 }
 
-pub fn run(
-    plan: &Plan,
-    owner: Option<Subject>,
-    mut pidfile: Option<HeldPidFile>,
-    report: StartReport,
-) -> i32 {
+/// Returns the exit status, unless it ends this process by the command's signal.
+pub fn run(plan: &Plan) -> i32 {
+    descriptors::fill_closed_streams(plan.rules.mode == Mode::Supervise);
+    let mut caller = match plan.channel.map(channel_at).transpose() {
+        Ok(caller) => caller,
+        Err(error) => return fail(OWN_FAILURE, format_args!("cannot use --channel: {error}")),
+    };
+    // A keeper that Python has forked leaves it to the front to follow the front's parent.
+    let is_fronts = plan.front.is_some() && !matches!(plan.owner, OwnerSpec::Owner(_));
+    let owner = if is_fronts { OwnerSpec::Nobody } else { plan.owner };
+    let (owner, mut pidfile) = match start::prepare(plan, owner, &mut caller) {
+        Ok(prepared) => prepared,
+        Err(status) => return status,
+    };
     pidfile.iter_mut().for_each(HeldPidFile::share);
-    let ending = split(plan, owner, &mut pidfile, &report);
+    let ending = take_roles(plan, owner, &mut pidfile, &mut caller);
     pidfile.into_iter().for_each(HeldPidFile::release);
     match ending {
         Ok(Ending::Exited(status)) => status,
         Ok(Ending::Signalled(signal)) => {
-            if plan.mode == Mode::Run {
+            if plan.rules.mode == Mode::Run {
                 signals::die_by(signal);
             }
             128 + signal
         }
-        Err(error) => report.failed(plan, &error),
+        Err(error) => Failure::from(error).report(plan, caller.as_mut()),
     }
 }
 
-/// Forks the keeper. It returns in the front only.
-fn split(
+/// Becomes the keeper, or forks it and becomes the front. Only the front returns.
+fn take_roles(
     plan: &Plan,
-    owner: Option<Subject>,
+    mut owner: Option<Subject>,
     pidfile: &mut Option<HeldPidFile>,
-    report: &StartReport,
+    caller: &mut Option<Channel>,
 ) -> io::Result<Ending> {
-    let (inherited, job, front) = (Inherited::block_all(), Job::of_this_process(), Pid::current());
-    let (adopts, spared) = (sys::adopt_orphans(), earlier_descendants());
-    let (front_end, keeper_end) = Line::pair()?;
-    let gate = (plan.mode == Mode::Run).then(Gate::new).transpose()?;
-    // Only the front can tell whether its own parent has changed.
-    let by_front = matches!(owner, Some(Subject::Parent(_)));
-    let strays = Strays::tag_descendants();
-    let half = |line, adopts, spared| {
-        let (signals, strays) = (Signals::listen()?, strays.as_ref());
-        io::Result::Ok(Half { plan, job, signals, line, adopts, strays, spared })
+    let setup = &Setup {
+        plan,
+        began: Instant::now(),
+        inherited: Inherited::block_all(),
+        placement: Placement::of(plan.front.map_or_else(Pid::current, |(front, _)| front)),
+        strays: Strays::tag_descendants(),
+        cleanup_output: plan.rules.has_cleanup.then(CleanupOutput::new).transpose()?,
     };
-
-    let keeper = children::fork()?;
-    strays.iter().for_each(|strays| strays.descend_from(keeper.unwrap_or_else(Pid::current)));
-    if let Some(keeper) = keeper {
-        drop(keeper_end);
-        // If this fails, `holder` cannot name the keeper after the front's death, and no more.
-        let _ = pidfile.as_ref().map(|pidfile| pidfile.add_holder(keeper));
-        let half = half(front_end, adopts, spared)?;
-        return Ok(front::run(half, keeper, owner.filter(|_| by_front), gate, report));
+    let partner = |(pid, fd)| channel_at(fd).map(|channel| (pid, channel));
+    if plan.is_alone || plan.front.is_some() {
+        let front = plan.front.map(partner).transpose()?;
+        become_keeper(setup, front, caller.take(), owner, None);
     }
-    drop(front_end);
-    let keep = || {
-        let half = half(keeper_end, sys::adopt_orphans(), Vec::new())?;
-        let owner = owner.filter(|_| !by_front);
-        if let Some(command) = launch::start(&half, inherited, gate, report)? {
-            keeper::run(&half, command, front, owner);
+    // Children from before our exec are strangers, whose orphans a subreaper could not tell from
+    // the command's.
+    let adopts = (plan.keeper.is_some() || !children::exists(Among::All)) && sys::adopt_orphans();
+    let keeper = match plan.keeper.map(partner).transpose()? {
+        Some(keeper) => keeper,
+        None => {
+            let (front, (front_end, keeper_end)) = (Pid::current(), Stream::pair()?);
+            // Only the front can tell whether its own parent has changed.
+            let pinned = owner.take_if(|owner| matches!(owner, Subject::Pinned(_)));
+            let Some(keeper) = children::fork()? else {
+                drop(front_end);
+                let front = Some((front, Channel::new(keeper_end)));
+                become_keeper(setup, front, caller.take(), pinned, pidfile.take());
+            };
+            (keeper, Channel::new(front_end))
         }
-        let front_has_died = half.line.drain();
-        if front_has_died {
-            pidfile.take().into_iter().for_each(HeldPidFile::release);
-        }
-        io::Result::Ok(0)
     };
-    // To the front, an exit means that all is done, and a signal that it must take over.
-    let kept = catch_unwind(AssertUnwindSafe(keep)).unwrap_or_else(|_| std::process::abort());
-    sys::posix::exit_now(kept.unwrap_or_else(|error| report.failed(plan, &error)))
+    setup.strays.iter().for_each(|strays| strays.descend_from(keeper.0));
+    // If this fails, `holder` cannot name the keeper after the front's death, and no more.
+    let _ = pidfile.as_ref().map(|pidfile| pidfile.add_holder(keeper.0));
+    drop(caller.take());
+    front::run(setup, keeper, owner, adopts)
 }
 
-fn earlier_descendants() -> Vec<Process> {
-    let list = || Process::open(Pid::current(), Detail::Unique).ok()?.descendants(true).ok();
-    children::exists(Among::All).then(list).flatten().unwrap_or_default()
+fn become_keeper(
+    setup: &Setup<'_>,
+    front: Option<Partner>,
+    caller: Option<Channel>,
+    owner: Option<Subject>,
+    pidfile: Option<HeldPidFile>,
+) -> ! {
+    setup.strays.iter().for_each(|strays| strays.descend_from(Pid::current()));
+    // To a client, an exit means that all is done, and a signal that it must take over.
+    let keep = AssertUnwindSafe(|| keeper::run(setup, front, caller, owner, pidfile));
+    sys::posix::exit_now(catch_unwind(keep).unwrap_or_else(|_| std::process::abort()))
 }

@@ -2,7 +2,8 @@
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
-use std::io;
+use std::fs::File;
+use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
@@ -30,6 +31,14 @@ pub fn has_children_files() -> bool {
 
 pub fn adopt_orphans() -> bool {
     rustix::process::set_child_subreaper(Some(rustix::process::getpid())).is_ok()
+}
+
+/// A quick look, for a process that has one thread. False also if it cannot be told.
+pub fn has_one_child() -> bool {
+    let mut list = [0; 32];
+    let read = File::open("/proc/thread-self/children").and_then(|mut file| file.read(&mut list));
+    // A space follows each PID. Their number is right even in the `/proc` of an outer namespace.
+    read.is_ok_and(|length| list[..length].iter().filter(|byte| **byte == b' ').count() == 1)
 }
 
 /// The children of all its threads, and whether it has only one thread. `None` if the main

@@ -11,10 +11,6 @@ use nix::sys::signalfd::SignalFd;
 use crate::model::pid::Pid;
 use crate::sys::posix::signals::Arrival;
 
-/// Every signal that a program can catch is passed on to the command, so the request to end is one
-/// that it cannot: C libraries reserve it, and hide it from `sigaction` and `sigprocmask`.
-pub const END_REQUEST: i32 = 32;
-
 /// A signal mask in the kernel's layout.
 #[derive(Clone, Copy)]
 pub struct Mask(u64);
@@ -28,7 +24,7 @@ impl Mask {
     }
 
     /// Makes it this thread's mask, and returns the one before. This is the raw system call,
-    /// because the C library would leave `END_REQUEST` out.
+    /// because the C library would leave out 32 and 33, which it reserves.
     pub fn install(self) -> Self {
         let mut before = 0_u64;
         // SAFETY: both pointers are to 8 bytes, the size that is passed.
@@ -50,6 +46,11 @@ pub fn set_default_action(signal: i32) {
 /// A core size limit of 0 is not enough, since it does not apply to a `core_pattern` that is a pipe.
 pub fn forbid_core_dump() {
     let _ = nix::sys::prctl::set_dumpable(false);
+}
+
+/// Has the kernel kill this process when its parent, which has one thread, ends.
+pub fn die_with_parent() {
+    let _ = nix::sys::prctl::set_pdeathsig(nix::sys::signal::SIGKILL);
 }
 
 /// Readable while a blocked signal is pending.

@@ -1,7 +1,7 @@
 //! What the process table says about one PID.
 #![allow(unsafe_code)]
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::{CString, OsStr, OsString};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::thread;
@@ -56,7 +56,7 @@ pub fn status(pid: Pid) -> io::Result<Sighting<Status>> {
             session: Pid::new(stat.session),
             stopped: stat.state == b'T',
             busy: matches!(stat.state, b'R' | b'D'),
-            has_our_name: stat.has_our_name,
+            may_be_keeper: stat.may_be_keeper,
         })),
         Err(_) if has_ended_unseen(pid) => Ok(Sighting::Absent),
         Err(error) => Err(hidden(error)),
@@ -94,6 +94,24 @@ pub fn tracer() -> io::Result<Option<Pid>> {
     let status = std::fs::read("/proc/thread-self/status");
     let status = proc::optional(status)?.unwrap_or_default();
     Ok(proc::status_field(&status, "TracerPid:").and_then(proc::parse_pid))
+}
+
+/// True also on doubt, which keeps a daemon alive.
+pub fn ignores_hangup(pid: Pid) -> bool {
+    super::usage::whole_stat(pid).map_or(true, |stat| stat.sigignore & 1 != 0)
+}
+
+/// Makes `name` this process's name and its whole command line. Only for the executable.
+pub fn rename(name: &str) {
+    let _ = CString::new(name).map(|name| nix::sys::prctl::set_name(&name));
+    crate::sys::posix::entry::overwrite_arguments(|area| {
+        area.fill(0);
+        let length = name.len().min(area.len().saturating_sub(2));
+        area[..length].copy_from_slice(&name.as_bytes()[..length]);
+        // If the last byte is no NUL, the kernel takes the area for a title, and shows it only up to
+        // the first NUL. Otherwise each further NUL would be an empty argument.
+        area.last_mut().into_iter().for_each(|last| *last = b' ');
+    });
 }
 
 pub fn name(pid: Pid) -> io::Result<OsString> {

@@ -1,7 +1,6 @@
 //! macOS: `sysctl` and `proc_pidinfo` observe, kqueue waits. `crate::sys::parse` decodes the replies.
 
 mod anchor;
-#[allow(dead_code)]
 mod channel;
 mod handle;
 mod kernel;
@@ -11,7 +10,6 @@ mod origins;
 mod poller;
 mod signals;
 mod table;
-#[allow(dead_code)]
 mod usage;
 
 use std::io::{ErrorKind, Result};
@@ -23,11 +21,10 @@ pub use kernel::start_clock;
 pub use marker_pipe::MarkerPipe;
 pub use origins::{origin, origins};
 pub use poller::{Poller, Registration};
-pub use signals::{END_REQUEST, Mask, Signals};
+pub use signals::{Mask, Signals};
 pub(super) use signals::{is_crash, set_default_action};
 pub(super) use table::live_processes;
 pub use table::{activity, all_pids, cmdline, name, parent, status, tracer, variable};
-#[allow(unused_imports)]
 pub use {
     channel::{channel_address, peer_of},
     table::ignores_hangup,
@@ -72,6 +69,17 @@ pub fn adopt_orphans() -> bool {
 pub(super) fn is_open_elsewhere(_file: &std::fs::File) -> bool {
     false
 }
+
+/// Only the whole process table can tell.
+pub fn has_one_child() -> bool {
+    false
+}
+
+/// There is no such signal. `Popen` kills the command once it sees that its keeper has died.
+pub fn die_with_parent() {}
+
+/// The name that the kernel shows is always that of the executable.
+pub fn rename(_name: &str) {}
 
 pub fn features() -> Vec<Feature> {
     let own = [

@@ -14,10 +14,6 @@ use nix::sys::event::{EvFlags, EventFilter, FilterFlag};
 use super::kqueue::{Key, Queue};
 use crate::sys::posix::signals::{Arrival, SIGCHLD, SIGPIPE};
 
-/// macOS has no signal to spare, so the request to end takes one that no processor raises any more.
-/// It is not passed on to the command.
-pub const END_REQUEST: i32 = libc::SIGEMT;
-
 const ALL: std::ops::RangeInclusive<i32> = 1..=31;
 
 /// A signal mask, with the lowest bit for signal 1.

@@ -41,7 +41,6 @@ pub fn activity(pid: Pid) -> Result<Activity> {
     kinfo::activity(&kernel::one_process(pid)?)
 }
 
-#[allow(dead_code)]
 pub fn ignores_hangup(pid: Pid) -> bool {
     kernel::one_process(pid).and_then(|reply| kinfo::ignores_hangup(&reply)).unwrap_or(false)
 }

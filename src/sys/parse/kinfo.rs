@@ -2,7 +2,7 @@
 
 use std::io::{Error, ErrorKind, Result};
 
-use crate::model::facts::{Activity, EXECUTABLE, Sighting, Status};
+use crate::model::facts::{Activity, Sighting, Status};
 use crate::model::pid::Pid;
 
 // A macOS build checks the size and the offsets against libproc's copy of the structure.
@@ -104,8 +104,7 @@ fn status(record: &Record) -> Option<Status> {
         parent: displaced.or(Pid::new(int(record, E_PPID))),
         group: Pid::new(int(record, E_PGID)),
         stopped: record[P_STAT] == SSTOP,
-        has_our_name: record[P_COMM..].split(|byte| *byte == 0).next()
-            == Some(EXECUTABLE.as_bytes()),
+        may_be_keeper: true,
         ..Status::default()
     })
 }
@@ -190,16 +189,6 @@ mod tests {
         assert_eq!(sighting(pid(500), &[]).unwrap(), Sighting::Absent);
         assert_eq!(seen(&[(P_STAT, 5)]), None);
         assert!(seen(&[(P_FLAG, 0x2004)]).is_some());
-    }
-
-    #[test]
-    fn our_name_is_compared_whole() {
-        for (name, ours) in [("hermes-procid", true), ("hermes-procid2", false), ("hermes", false)]
-        {
-            let mut record = record(&[]);
-            record[P_COMM..][..name.len()].copy_from_slice(name.as_bytes());
-            assert_eq!(status(&record).unwrap().has_our_name, ours, "{name}");
-        }
     }
 
     #[test]

@@ -5,7 +5,7 @@
 
 use std::str::FromStr;
 
-use crate::model::facts::EXECUTABLE;
+use crate::model::facts::KEEPER_NAME;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stat {
@@ -20,7 +20,7 @@ pub struct Stat {
     pub in_exec: bool,
     /// -1 for a thread other than the main one, except on gVisor, which gives 0.
     pub exit_signal: i32,
-    pub has_our_name: bool,
+    pub may_be_keeper: bool,
 }
 
 impl Stat {
@@ -53,7 +53,7 @@ pub fn parse(text: &[u8]) -> Option<Stat> {
         // Fields 23 and 26: the size of its memory, and the address of its code.
         in_exec: (fields.next()? != b"0") & (fields.nth(2)? == b"0"),
         exit_signal: number(fields.nth(11))?,
-        has_our_name: &text[name_start..name_end] == EXECUTABLE.as_bytes(),
+        may_be_keeper: &text[name_start..name_end] == KEEPER_NAME.as_bytes(),
     })
 }
 
@@ -78,9 +78,9 @@ mod tests {
             ticks: 22,
             in_exec: false,
             exit_signal: 38,
-            has_our_name: false,
+            may_be_keeper: false,
         };
-        assert_eq!(parse(&line(b"hermes-procid")), Some(Stat { has_our_name: true, ..stat }));
+        assert_eq!(parse(&line(b"procid-keeper")), Some(Stat { may_be_keeper: true, ..stat }));
         for name in [&b""[..], b"npm exec", b") Z 1 (", b"a\nb", b"\xff"] {
             assert_eq!(parse(&line(name)), Some(stat));
         }

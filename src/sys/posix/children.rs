@@ -2,11 +2,13 @@
 #![allow(unsafe_code)]
 
 use std::io;
+use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::unistd::{self, ForkResult};
 
 use super::signals;
+use crate::model::outcome::Ending;
 use crate::model::pid::Pid;
 
 /// Which of our children.
@@ -15,13 +17,6 @@ pub enum Among {
     All,
     Only(Pid),
     Group(Pid),
-}
-
-/// How a child ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ending {
-    Exited(i32),
-    Signalled(i32),
 }
 
 /// What has happened to a child.
@@ -94,36 +89,36 @@ fn wait(among: Among, flags: libc::c_int) -> io::Result<Option<(Pid, Change)>> {
 
 const PEEK: libc::c_int = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT;
 
-/// Reaps one child that has ended. Unlike `waitid` on macOS, `waitpid` leaves a stop unreported.
-fn reap_with(child: Option<Pid>, flags: libc::c_int) -> bool {
-    // SAFETY: the status may be null.
-    unsafe { libc::waitpid(child.map_or(-1, Pid::get), std::ptr::null_mut(), flags) > 0 }
+/// One of those children that has ended, and how. It stays a zombie, which keeps its PID and its
+/// group's number from being reused.
+pub fn ended(among: Among) -> Option<(Pid, Ending)> {
+    match wait(among, PEEK).ok()?? {
+        (pid, Change::Ended(ending)) => Some((pid, ending)),
+        _ => None,
+    }
 }
 
-/// Reaps the child if it has ended, and says whether it had.
-pub fn reap(child: Pid) -> bool {
-    reap_with(Some(child), libc::WNOHANG)
+/// Reaps the child if it has ended. Returns its processor time and its peak memory in bytes, with
+/// those of the children that it has reaped.
+pub fn reap(child: Pid) -> Option<(Duration, u64)> {
+    // SAFETY: all zeros is a valid `rusage`, and the status may be null.
+    unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        let reaped = libc::wait4(child.get(), std::ptr::null_mut(), libc::WNOHANG, &mut usage);
+        (reaped > 0).then(|| usage_in(&usage))
+    }
 }
 
-pub fn reap_all() {
-    while reap_with(None, libc::WNOHANG) {}
+pub fn usage_in(usage: &libc::rusage) -> (Duration, u64) {
+    let time = |it: libc::timeval| Duration::new(it.tv_sec as u64, it.tv_usec as u32 * 1000);
+    let unit = if cfg!(target_os = "macos") { 1 } else { 1024 };
+    (time(usage.ru_utime) + time(usage.ru_stime), usage.ru_maxrss as u64 * unit)
 }
 
 /// Waits for the child to end, and reaps it.
 pub fn await_and_reap(child: Pid) {
-    reap_with(Some(child), 0);
-}
-
-/// Reaps the other children that have ended, and says how `child` ended, if it has. It stays a
-/// zombie, which keeps its PID and its group's number from being reused.
-pub fn ending_of(child: Pid) -> Option<Ending> {
-    let ended = |among| match wait(among, PEEK) {
-        Ok(Some((pid, Change::Ended(ending)))) => Some((pid, ending)),
-        _ => None,
-    };
-    while ended(Among::All).is_some_and(|(other, _)| other != child && reap(other)) {}
-    // On macOS a stopped sibling may have been reported in its place.
-    ended(Among::Only(child)).map(|(_, ending)| ending)
+    // SAFETY: the status may be null.
+    unsafe { libc::waitpid(child.get(), std::ptr::null_mut(), 0) };
 }
 
 /// Whether the child has stopped or continued since the last call.
@@ -142,10 +137,7 @@ pub fn exists(among: Among) -> bool {
 pub fn signal(among: Among, signal: i32) -> bool {
     match among {
         Among::Only(pid) => exists(among) && signals::send(pid.get(), signal),
-        // To `kill`, group 1 would mean every process.
-        Among::Group(group) => {
-            group.get() > 1 && exists(among) && signals::send(-group.get(), signal)
-        }
+        Among::Group(group) => exists(among) && signals::send_to_group(group, signal),
         Among::All => false,
     }
 }

@@ -2,14 +2,16 @@
 #![allow(unsafe_code)]
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Read};
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
+use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, open};
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::stat::Mode;
-use nix::unistd::{dup2_stderr, dup2_stdin, dup2_stdout};
+use nix::sys::stat::{Mode, fstat};
+use nix::unistd::{dup2_stderr, dup2_stdin, dup2_stdout, write};
+
+use super::{await_any, await_either};
 
 /// `None` if the descriptor is not open.
 fn closes_on_exec(fd: RawFd) -> Option<bool> {
@@ -47,26 +49,57 @@ pub fn take(fd: RawFd) -> io::Result<File> {
 /// the command closes it. Those of our own are known by being close-on-exec.
 pub fn release_inherited() {
     let _ = null().and_then(|null| Ok(dup2_stdin(&null).and(dup2_stdout(&null))?));
+    close_where(|fd| fd > 2 && closes_on_exec(fd) == Some(false));
+}
+
+/// For a forked child that uses nothing else of its parent's, and never returns.
+pub fn close_all_but(kept: &impl AsRawFd) {
+    close_where(|fd| fd != kept.as_raw_fd());
+}
+
+fn close_where(is_unwanted: impl Fn(RawFd) -> bool) {
     let number = |entry: fs::DirEntry| entry.file_name().to_str()?.parse().ok();
     let open = match fs::read_dir("/dev/fd") {
         Ok(listing) => Vec::from_iter(listing.flatten().filter_map(number)),
         Err(_) => Vec::from_iter(0..1024),
     };
-    for fd in open.into_iter().filter(|fd| *fd > 2 && closes_on_exec(*fd) == Some(false)) {
-        // SAFETY: it was inherited, so nothing in this process owns it.
+    for fd in open.into_iter().filter(|fd| is_unwanted(*fd)) {
+        // SAFETY: it was inherited, and nothing in this process uses it again.
         unsafe { libc::close(fd) };
     }
 }
 
-/// Sends stdout to stderr, or both to `/dev/null` if stderr's reader has gone. That reader was
-/// often the owner, and a write would end the writer with SIGPIPE before its work is done.
-pub fn write_to_stderr_only() -> io::Result<()> {
-    let stderr = io::stderr();
-    let mut asked = [PollFd::new(stderr.as_fd(), PollFlags::POLLOUT)];
-    poll(&mut asked, PollTimeout::ZERO)?;
-    let broken = asked[0].revents().is_none_or(|events| !(events - PollFlags::POLLOUT).is_empty());
-    if broken || closes_on_exec(stderr.as_raw_fd()) != Some(false) {
-        dup2_stderr(null()?)?;
+/// Lets go of stderr if it is a pipe or a socket, whose reader may be waiting for its EOF.
+pub fn release_piped_stderr() {
+    let kind = fstat(io::stderr()).map(|stat| stat.st_mode & libc::S_IFMT);
+    if matches!(kind, Ok(libc::S_IFIFO | libc::S_IFSOCK)) {
+        let _ = null().map(dup2_stderr);
     }
-    Ok(dup2_stdout(stderr)?)
+}
+
+/// Makes `pipe` this process's stdout and stderr.
+pub fn write_only_to(pipe: impl AsFd) -> io::Result<()> {
+    Ok(dup2_stdout(&pipe).and(dup2_stderr(&pipe))?)
+}
+
+/// Writes as much as stderr takes without blocking, and returns how much that was. Stderr is shared
+/// with other processes, so it cannot be made non-blocking. But once it has room, it has room for
+/// `PIPE_BUF` bytes.
+pub fn write_stderr(bytes: &[u8]) -> io::Result<usize> {
+    let (stderr, mut written) = (io::stderr(), 0);
+    while written < bytes.len()
+        && await_either(&[], &[stderr.as_fd()], Some(Duration::ZERO)).is_some()
+    {
+        written += write(&stderr, &bytes[written..bytes.len().min(written + libc::PIPE_BUF)])?;
+    }
+    Ok(written)
+}
+
+/// Reads what a pipe holds, without blocking. `None` at its EOF.
+pub fn read_available(mut pipe: impl AsFd + Read, buffer: &mut [u8]) -> Option<usize> {
+    match await_any(&[pipe.as_fd()], Some(Duration::ZERO)).map(|_| pipe.read(buffer)) {
+        Some(Ok(0)) => None,
+        Some(Err(error)) if error.kind() != io::ErrorKind::WouldBlock => None,
+        read => Some(read.and_then(Result::ok).unwrap_or(0)),
+    }
 }

@@ -35,9 +35,17 @@ pub fn new_session() -> io::Result<()> {
     Ok(unistd::setsid().map(drop)?)
 }
 
+fn terminal() -> io::Result<File> {
+    File::options().read(true).custom_flags(libc::O_NONBLOCK).open("/dev/tty")
+}
+
+/// Whether our session has a controlling terminal.
+pub fn has_terminal() -> bool {
+    terminal().is_ok()
+}
+
 /// Gives the foreground of our terminal to the group `to`, if the group `from` has it. Returns
 /// whether it did. TTOU must be blocked.
 pub fn pass_terminal(from: Pid, to: Pid) -> bool {
-    let terminal = File::options().read(true).custom_flags(libc::O_NONBLOCK).open("/dev/tty");
-    terminal.is_ok_and(|tty| tcgetpgrp(&tty) == Ok(raw(from)) && tcsetpgrp(&tty, raw(to)).is_ok())
+    terminal().is_ok_and(|tty| tcgetpgrp(&tty) == Ok(raw(from)) && tcsetpgrp(&tty, raw(to)).is_ok())
 }

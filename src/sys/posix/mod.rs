@@ -22,6 +22,7 @@ pub mod groups;
 pub(super) mod lock_file;
 pub(super) mod private_file;
 pub mod signals;
+pub mod socket;
 
 #[cfg(not(target_os = "macos"))]
 pub(super) use fork::forbid_forks;
@@ -73,7 +74,18 @@ pub fn poll_timeout(timeout: Option<Duration>) -> PollTimeout {
 /// Waits until one of `sources` is readable, and returns the index of the last that is. `None` after
 /// `timeout`, or on a signal.
 pub fn await_any(sources: &[BorrowedFd<'_>], timeout: Option<Duration>) -> Option<usize> {
-    let mut asked = Vec::from_iter(sources.iter().map(|fd| PollFd::new(*fd, PollFlags::POLLIN)));
+    await_either(sources, &[], timeout)
+}
+
+/// Like `await_any`, but it also returns when one of `sinks` has room. Those come after `sources`.
+pub fn await_either(
+    sources: &[BorrowedFd<'_>],
+    sinks: &[BorrowedFd<'_>],
+    timeout: Option<Duration>,
+) -> Option<usize> {
+    let sources = sources.iter().map(|fd| PollFd::new(*fd, PollFlags::POLLIN));
+    let sinks = sinks.iter().map(|fd| PollFd::new(*fd, PollFlags::POLLOUT));
+    let mut asked = Vec::from_iter(sources.chain(sinks));
     match poll(&mut asked, poll_timeout(timeout)) {
         Ok(_) | Err(Errno::EINTR) => asked.iter().rposition(|source| source.any() != Some(false)),
         // The callers look at every source again, so this turns their wait into polling.

@@ -69,6 +69,12 @@ pub(super) fn send(target: i32, signal: i32) -> bool {
     unsafe { libc::kill(target, signal) == 0 }
 }
 
+/// The caller must know that the group's number has not been reused.
+pub fn send_to_group(group: Pid, signal: i32) -> bool {
+    // To `kill`, group 1 would mean every process.
+    group.get() > 1 && send(-group.get(), signal)
+}
+
 pub fn send_to_self(signal: i32) {
     send(Pid::current().get(), signal);
 }
@@ -80,6 +86,10 @@ pub fn is_ignored(signal: i32) -> bool {
         libc::sigaction(signal, std::ptr::null(), &mut action) == 0
             && action.sa_sigaction == libc::SIG_IGN
     }
+}
+
+pub fn is_under_nohup() -> bool {
+    is_ignored(SIGHUP)
 }
 
 pub fn ignore(signal: i32) {

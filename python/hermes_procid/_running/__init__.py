@@ -1,0 +1,18 @@
+"""`subprocess`, with each command under a keeper. The public types are in __init__.pyi.
+
+| File | Job |
+|---|---|
+| options.py | Our options, checked and turned into the supervisor's arguments |
+| protocol.py | The keeper's replies and the rule for captured pipes, with no I/O |
+| channel.py | The connection to a keeper |
+| launch.py | Starting a keeper |
+| keeper.py | What a client does with a keeper, as steps that a thread or an event loop can take |
+| pipes.py | Writing a command's input and reading its output, in a thread that may block |
+| popen.py, calls.py | `Popen`, and `run` with its relatives |
+"""
+
+from .calls import call, check_call, check_output, run
+from .options import contained
+from .popen import Popen
+
+__all__ = ["Popen", "call", "check_call", "check_output", "contained", "run"]

@@ -1,0 +1,373 @@
+"""What a client does with a keeper.
+
+Whatever takes time is a generator of `Wait`s, so that `Popen` and the async API share it: each runs
+the steps with its own way of waiting. Dropping such a generator ends nothing.
+"""
+
+import contextlib
+import dataclasses
+import errno
+import math
+import os
+import signal
+import time
+from collections.abc import Collection, Generator
+from typing import Any
+
+from .. import Process, _native, _outcome, _plain, is_gone, terminate_trees
+from .._outcome import Fate, Outcome
+from .channel import Channel
+from .launch import launch
+from .options import Options, seconds, signal_number
+from .protocol import PipeRule, start_error
+
+# Wait until the channel has news, for at most that many seconds. With no channel, only sleep.
+Wait = tuple[Channel | None, float]
+Steps = Generator[Wait, None, None]
+
+# A keeper that is silent for this long is checked on, since someone may have stopped it.
+_CHECK_INTERVAL = 1.0
+_ANSWER_TIME = 0.05
+
+
+class Keeper:
+    """A command under its keeper. `keywords` are those of `subprocess.Popen`."""
+
+    outcome: Outcome | None = None
+    # The client's own timeout has cut the command short.
+    _timed_out = False
+    _was_asked = _has_warned = False
+    _output_complete = True
+
+    def __init__(
+        self,
+        options: Options,
+        keywords: dict[str, Any],
+        *,
+        with_front: bool = False,
+        may_block: bool = True,
+    ) -> None:
+        self.options, self._with_front, self._may_block = options, with_front, may_block
+        self._caller = os.getpid()
+        # One entry for each caller who waits for the status.
+        self.waiters: list[None] = []
+        # Emptied by the one caller who settles the outcome.
+        self._unsettled = [None]
+        self.child, self.channel, self._program = launch(options, keywords, with_front=with_front)
+        self.replies = self.channel.replies
+        timeout = options.timeout
+        self.deadline = math.inf if timeout is None else time.monotonic() + timeout
+
+    @property
+    def is_inherited(self) -> bool:
+        """Whether this is a forked child of the process that started the command."""
+        return os.getpid() != self._caller
+
+    @property
+    def timed_out(self) -> bool:
+        return self._timed_out or self.replies.timed_out
+
+    def command(self) -> Process:
+        """It holds no descriptor until it is used."""
+        return Process._reported(self.replies.command)
+
+    def starting(self) -> Steps:
+        """Raises what `subprocess` raises for a command that cannot be started."""
+        replies = self.replies
+        while not (replies.command or replies.failure or replies.is_over):
+            yield self.channel, _CHECK_INTERVAL
+            self.look()
+        if replies.command:
+            return
+        yield from self._childs_exit()
+        self.channel.hang_up()
+        if replies.failure:
+            raise start_error(replies.failure, self._program, self.options.outcome_file)
+        raise ChildProcessError(f"hermes-procid ended with {self.child.returncode} at start-up")
+
+    def look(self) -> None:
+        """Take the replies that have come, and ask for the outcome if someone waits for it."""
+        self.channel.receive()
+        if self.channel.is_lost and not self.replies.is_over:
+            # The keeper may have said that it is ready. If it is not, it says so when asked.
+            self.replies.is_ready, self.replies.owes_answer = True, False
+            again = self.replies.keeper and Channel.connect(self.replies.keeper, self.replies)
+            self.channel, self.replies.is_over = again or self.channel, not again
+        if self.waiters and self.replies.is_ready:
+            self._ask_for_outcome()
+
+    def _ask_for_outcome(self) -> None:
+        if not (self.replies.owes_answer or self.replies.outcome):
+            self.replies.owes_answer = True
+            self.channel.send("take")
+
+    def _wake(self) -> None:
+        """Continue the keeper, in case someone has stopped it."""
+        if self.replies.keeper and os.name != "nt":
+            with contextlib.suppress(OSError):
+                Process._reported(self.replies.keeper).send_signal(signal.SIGCONT)
+
+    def _request(self, name: str, value: object = None) -> None:
+        self.look()
+        self._wake()
+        self.channel.send(name, value)
+
+    def check_on_silence(self) -> None:
+        if self.replies.is_over:
+            return
+        if not self._with_front and self.child.poll() is not None:
+            # A process that the caller forked at the wrong moment holds the keeper's end open.
+            self.look()
+            self.channel.hang_up()
+        elif self._was_asked or time.monotonic() > self.deadline or is_gone(self.replies.command):
+            self._wake()
+
+    def finishing(self) -> Steps:
+        """Until there is an outcome."""
+        self.waiters.append(None)
+        try:
+            checked = time.monotonic()
+            self.look()
+            while not self.replies.is_over:
+                is_due = self.replies.owes_answer or self.replies.outcome
+                patience = _ANSWER_TIME if is_due else _CHECK_INTERVAL
+                yield self.channel, patience
+                self.look()
+                if time.monotonic() >= checked + patience:
+                    self.check_on_silence()
+                    checked = time.monotonic()
+        finally:
+            self.waiters.pop()
+        if self.outcome is None:
+            yield from self._settling()
+
+    def polling(self) -> Steps:
+        """Like `finishing`, but only for as long as the keeper may have the outcome at hand."""
+        self.look()
+        if not (self.replies.is_over or self.replies.is_ready or is_gone(self.replies.command)):
+            return
+        self._ask_for_outcome()
+        with contextlib.closing(self.finishing()) as steps:
+            for channel, patience in steps:
+                is_taking_over = self.replies.is_over and self._with_front
+                if not self.replies.outcome and (is_taking_over or not self._is_answering()):
+                    return
+                # Another thread may take the reply that this one waits for.
+                yield channel, min(patience, _ANSWER_TIME / 5)
+
+    def _is_answering(self) -> bool:
+        return self.replies.owes_answer or self.replies.is_over
+
+    def _childs_exit(self) -> Steps:
+        is_exiting = self.replies.is_over and not (self._with_front or self.channel.is_lost)
+        if is_exiting and self._may_block:
+            self.child.wait()
+        pause = 0.0001
+        while self.child.poll() is None:
+            yield None, (pause := min(pause * 2, _ANSWER_TIME))
+
+    def _settling(self) -> Steps:
+        outcome = self.replies.outcome
+        if outcome and self.replies.stays and not self._with_front:
+            self.leave_to_reaper()
+        else:
+            yield from self._childs_exit()
+        status = self.child.returncode
+        if not outcome and not self._with_front and (status < 0 or not self.channel.is_lost):
+            # The keeper was killed, and nothing could supervise the command any more.
+            status = -getattr(signal, "SIGKILL", 9)
+            with contextlib.suppress(OSError), self.command() as command:
+                command.send_signal("KILL")
+                for _ in range(500):
+                    if command.is_alive():
+                        yield None, 0.01
+        self.settle(status)
+
+    def settle(self, status: int) -> None:
+        """Fix the outcome. `status` stands in for it if the keeper has given none."""
+        own: _outcome.Reason = "signalled" if status < 0 else "exited"
+        outcome = self.replies.outcome or Outcome("stopped" if self._was_asked else own, status)
+        if not self._output_complete:
+            outcome = dataclasses.replace(outcome, output_complete=False)
+        self.outcome = self.outcome or outcome
+        with contextlib.suppress(IndexError):
+            self._unsettled.pop()
+            self._log()
+
+    def _log(self) -> None:
+        outcome = self.outcome
+        is_plain = outcome and not (outcome.leftovers or outcome.cleanup_returncode)
+        if outcome and not (self._has_warned or (is_plain and outcome.output_complete)):
+            name = os.path.basename(os.fsdecode(self._program))
+            expects_eof = self.options.leftovers == "auto" and not self._was_asked
+            self._has_warned = _outcome.log(
+                name, outcome, was_asked=self._was_asked, expects_eof=expects_eof
+            )
+
+    def leave_to_reaper(self) -> None:
+        """Have our child reaped whenever it exits. gevent does that for its own."""
+        if self.child.returncode is None and type(self.child).__module__ == "subprocess":
+            self.child.returncode = 0
+            with contextlib.suppress(OSError):
+                _native._reap_later(self.child.pid)
+
+    def send_signal(self, sig: int | str) -> None:
+        if self.outcome or self.is_inherited:
+            return
+        number = signal_number("sig", sig) if isinstance(sig, str | bytes) else _plain(sig)
+        if number in (signal.SIGTERM, getattr(signal, "SIGKILL", 9)):
+            self._was_asked = True
+            self._request("terminating")
+        try:
+            if self.command().send_signal(sig):
+                return
+        except ValueError:
+            raise OSError(errno.EINVAL, os.strerror(errno.EINVAL)) from None
+        except PermissionError:
+            raise
+        except OSError:
+            pass  # We lack a descriptor, or cannot verify the command. Its parent needs neither.
+        if number:
+            self._request("signal", number)
+
+    def ask_to_stop(self, grace: float | None = None, *, timed_out: bool = False) -> None:
+        grace = None if grace is None else seconds("grace", grace)
+        self._was_asked, self._timed_out = True, self._timed_out or timed_out
+        self._request("stop", {"grace": grace, "timeout": timed_out})
+
+    def stopping(self, grace: float | None = None) -> Steps:
+        """Until everything has ended, also what was kept after the command's exit."""
+        self.ask_to_stop(grace)
+        yield from self.finishing()
+        if self.replies.stays:
+            yield from self._ending_what_is_kept(None if grace is None else seconds("grace", grace))
+
+    def _ending_what_is_kept(self, grace: float | None) -> Steps:
+        later = None
+        if channel := Channel.connect(self.replies.keeper):
+            replies = channel.replies
+            with contextlib.closing(channel):
+                channel.send("stop", {"grace": grace, "timeout": False})
+                channel.send("take")
+                while not replies.is_over:
+                    yield channel, _CHECK_INTERVAL
+                    replies.is_ready = False
+                    channel.receive()
+                    if replies.is_ready and not replies.outcome:
+                        channel.send("take")
+            later, pause = replies.outcome, 0.0001
+            while not (replies.stays or is_gone(self.replies.keeper)) and pause < _ANSWER_TIME:
+                yield None, (pause := pause * 2)
+        assert self.outcome
+        kept = {"reason", "returncode", "output_complete"}
+        later = later or self._end_without_keeper(self.outcome, grace)
+        self.outcome = dataclasses.replace(later, **{it: getattr(self.outcome, it) for it in kept})
+        self.replies.stays = False
+        _native._reap_ended()
+        if "survived" in _outcome.fates(self.outcome.leftovers):
+            self._log()
+
+    def _end_without_keeper(self, outcome: Outcome, grace: float | None) -> Outcome:
+        """The keeper has gone with the last leftover, or was killed, or cannot be reached."""
+        running = [each for each in outcome.leftovers if each.fate == "running"]
+        report = terminate_trees(running, self.options.grace if grace is None else grace)
+        lists: dict[Fate, list[int]] = {
+            "terminated": report.terminated,
+            "killed": report.killed,
+            "survived": report.survivors,
+        }
+        fates = {pid: fate for fate, pids in lists.items() for pid in pids}
+        leftovers = tuple(
+            dataclasses.replace(each, fate=fates.get(each.pid, each.fate))
+            for each in outcome.leftovers
+            if each.fate != "running" or each.pid in fates
+        )
+        count = outcome.leftover_count - len(outcome.leftovers) + len(leftovers)
+        return dataclasses.replace(outcome, leftovers=leftovers, leftover_count=count)
+
+    def killing(self) -> Steps:
+        """Kill everything at once, and do not wait for the `cleanup`."""
+        with contextlib.closing(self.stopping(0)) as steps:
+            for wait in steps:
+                if self.replies.is_cleaning and not self.replies.is_ready:
+                    self.channel.hang_up()
+                    return self.leave_to_reaper()
+                yield wait
+
+    def discard(self, pipes: Collection[int]) -> None:
+        """Have the keeper read on from pipes that we stop reading, so that no writer gets SIGPIPE."""
+        self.look()
+        if not self.replies.is_over:
+            self.channel.send("discard", fds=pipes)
+        elif self.replies.stays and (channel := Channel.connect(self.replies.keeper)):
+            with contextlib.closing(channel):
+                channel.send("discard", fds=pipes)
+
+    def give_up_on(self, pipes: Collection[int]) -> None:
+        self.discard(pipes)
+        self._output_complete = False
+        if self.outcome:
+            self.outcome = dataclasses.replace(self.outcome, output_complete=False)
+            self._log()
+
+
+class Reading:
+    """Applies the rule for captured pipes while a client reads them."""
+
+    def __init__(self, keeper: Keeper) -> None:
+        self._keeper, self._is_cut_short = keeper, False
+        self.rule = PipeRule(keeper.options.leftovers == "auto", keeper.deadline)
+        self._checked = time.monotonic()
+        # Once the status is taken, the leftovers are measured over a connection of its own.
+        self._second: Channel | None = None
+        if keeper.options.outcome_file:
+            keeper.channel.send("reading")
+
+    def cut_short(self, *, timed_out: bool = False) -> None:
+        """Stop the command, and read only until everything has ended."""
+        self._keeper.ask_to_stop(timed_out=timed_out)
+        if not self._is_cut_short:
+            self._is_cut_short, self.rule = True, PipeRule(is_patient=False)
+            self._keeper.waiters.append(None)
+
+    def patience(self) -> float | None:
+        """The longest wait for a pipe or the channel before the next call. `None`: stop reading."""
+        keeper, replies, now = self._keeper, self._keeper.replies, time.monotonic()
+        keeper.look()
+        if now >= self._checked + _CHECK_INTERVAL:
+            self._checked = now
+            keeper.check_on_silence()
+        if self._second:
+            self._second.receive()
+        measured = self._second.replies if self._second else replies
+        if load := measured.load:
+            measured.load = None
+            self.rule.note_load(now, *load)
+        has_ended = replies.is_over or (replies.is_ready and not self._is_cut_short)
+        advice, again = self.rule.advise(now, replies.is_cleaning, has_ended)
+        if advice == "time_out":
+            self.cut_short(timed_out=True)
+        elif advice == "measure":
+            if replies.is_over and replies.stays and not self._second:
+                self._second = Channel.connect(replies.keeper)
+            (self._second or keeper.channel).send("measure")
+        return None if advice == "give_up" else min(again - now, _CHECK_INTERVAL)
+
+    def close(self) -> None:
+        if self._second:
+            self._second.close()
+            self._second = None
+
+
+def take(steps: Steps, deadline: float = math.inf) -> bool:
+    """Take the steps in a thread that may block. Returns False if the deadline came first."""
+    with contextlib.closing(steps):
+        for channel, patience in steps:
+            left = deadline - time.monotonic()
+            if left <= 0:
+                return False
+            if channel:
+                channel.wait(min(patience, left), (), ())
+            else:
+                time.sleep(min(patience, left))
+    return True

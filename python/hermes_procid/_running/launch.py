@@ -1,0 +1,167 @@
+"""Starting a keeper on POSIX, through the plain `subprocess.Popen`."""
+
+import errno
+import itertools
+import os
+import posix
+import subprocess
+import sys
+import warnings
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from .channel import Channel, socket_pair
+from .options import Options
+from .plain import plain_popen
+
+# As `subprocess` chooses it.
+_SHELL = "/system/bin/sh" if hasattr(sys, "getandroidapilevel") else "/bin/sh"
+
+
+def launch(
+    options: Options, keywords: dict[str, Any], *, with_front: bool
+) -> tuple["subprocess.Popen[Any]", Channel, Any]:
+    """Return our child, the channel to the keeper, and the program that the command names.
+
+    `keywords` are those of `subprocess.Popen`. Our child is the keeper, or else the front.
+    """
+    keywords = dict(keywords)
+    program, command = _command(keywords)
+    argv: list[Any] = [*options.argv(), "--executable", program]
+    if not with_front:
+        argv += ["--alone", *_placement(keywords)]
+    passed = _passed_descriptors(keywords)
+    ours, keepers = socket_pair()
+    try:
+        channel = Channel(ours)
+        argv += ["--channel", str(keepers)]
+        if keywords.get("preexec_fn") is not None:
+            fork = _Forks(argv, command, program, keywords, passed, keepers)
+            keywords["preexec_fn"] = fork.with_front if with_front else fork.alone
+        keywords |= {"close_fds": True, "pass_fds": (*passed, keepers)}
+        return plain_popen()([*argv, "--", *command], **keywords), channel, program
+    except OSError as error:
+        if error.filename == argv[0] and error.errno in (errno.ENOENT, errno.EACCES, errno.ENOEXEC):
+            raise RuntimeError(
+                f"hermes_procid cannot run its own executable {argv[0]}: {error.strerror}. "
+                "Reinstall the package, in a folder that the command's user can read."
+            ) from None
+        if error.filename == argv[0]:
+            error.filename = program
+        raise
+    finally:
+        os.close(keepers)
+
+
+def _command(keywords: dict[str, Any]) -> tuple[Any, list[Any]]:
+    args, executable = keywords.pop("args"), keywords.pop("executable", None)
+    command = [args] if isinstance(args, str | bytes | os.PathLike) else list(args)
+    if keywords.pop("shell", False):
+        if isinstance(args, os.PathLike):
+            raise TypeError("path-like args is not allowed when shell is true")
+        command = [executable or _SHELL, "-c", *command]
+    return command[0] if executable is None else executable, command
+
+
+def _placement(keywords: dict[str, Any]) -> list[str]:
+    """A session or a group that the caller asks for is the command's, and not the keeper's."""
+    words = ["--session"] if keywords.pop("start_new_session", False) else []
+    group = keywords.pop("process_group", None)
+    if group is not None and range(group).stop >= 0:
+        words += ["--group", str(int(group))]
+    return words
+
+
+def _passed_descriptors(keywords: dict[str, Any]) -> list[int]:
+    """Passing the channel makes `subprocess` close the rest, so those to be kept are listed."""
+    passed = list(keywords.get("pass_fds") or ())
+    if passed and not keywords.get("close_fds", True):
+        warnings.warn("pass_fds overriding close_fds.", RuntimeWarning, stacklevel=2)
+        keywords["close_fds"] = True
+    if keywords.get("close_fds", True):
+        return passed
+    return [fd for fd in map(int, os.listdir("/dev/fd")) if fd > 2 and _is_inheritable(fd)]
+
+
+def _is_inheritable(fd: int) -> bool:
+    try:
+        return os.get_inheritable(fd)
+    except OSError:
+        return False
+
+
+class _Forks:
+    """Has a `preexec_fn` run in the command alone.
+
+    That function exists only in this interpreter. So the child that `subprocess` has forked forks
+    the command, and only then becomes the keeper. `posix` has the calls that gevent replaces in `os`.
+    """
+
+    def __init__(
+        self,
+        argv: list[Any],
+        command: list[Any],
+        program: Any,
+        keywords: dict[str, Any],
+        passed: list[int],
+        channel: int,
+    ) -> None:
+        os.stat(argv[0])  # After the fork, this error would pass for one of `preexec_fn`.
+        self._argv, self._command, self._program = argv, command, program
+        self._prepare: Callable[[], object] = keywords["preexec_fn"]
+        self._env, self._channel = keywords.get("env"), channel
+        self._kept = passed if keywords.get("close_fds", True) else None
+
+    def with_front(self) -> NoReturn:
+        front, (fronts_end, keepers_end) = os.getpid(), socket_pair()
+        if keeper := posix.fork():
+            self._become_supervisor(("--keeper", keeper, fronts_end))
+        posix.close(fronts_end)
+        self.alone(("--front", front, keepers_end))
+
+    def alone(self, *links: tuple[str, int, int]) -> NoReturn:
+        keepers_end, gate = socket_pair()
+        if command := posix.fork():
+            self._become_supervisor(*links, ("--forked", command, keepers_end))
+        number = 0
+        try:
+            for fd in (self._channel, keepers_end, *(fd for _, _, fd in links)):
+                posix.close(fd)
+            number = self._become_command(gate)
+        finally:
+            try:
+                posix.write(gate, number.to_bytes(4, sys.byteorder, signed=True))
+            finally:
+                posix._exit(1)
+
+    def _become_supervisor(self, *links: tuple[str, int, int]) -> NoReturn:
+        argv = list(self._argv)
+        for option, pid, fd in links:
+            os.set_inheritable(fd, True)
+            argv += [option, f"{pid}:{fd}"]
+        os.set_inheritable(self._channel, True)
+        self._exec(argv[0], [*argv, "--", *self._command])
+
+    def _become_command(self, gate: int) -> int:
+        """Returns the number of the exec's error. `Held` in src/supervise/posix/launch.rs listens."""
+        word = posix.read(gate, 1)
+        if not word:
+            posix._exit(1)
+        if word == b"s":
+            os.setsid()
+        self._prepare()
+        if self._kept is not None:
+            kept = sorted({2, gate, 2**31 - 1, *(fd for fd in self._kept if fd > 2)})
+            for low, high in itertools.pairwise(kept):
+                os.closerange(low + 1, high)
+            for fd in self._kept:
+                os.set_inheritable(fd, True)
+        try:
+            self._exec(self._program, self._command)
+        except OSError as error:
+            return error.errno or 0
+
+    def _exec(self, program: Any, argv: list[Any]) -> NoReturn:
+        if self._env is None:
+            os.execvp(program, argv)
+        os.execvpe(program, argv, self._env)

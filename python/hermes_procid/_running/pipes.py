@@ -1,0 +1,116 @@
+"""Writing a command's input and reading its output on POSIX, in a thread that may block."""
+
+import contextlib
+import math
+import os
+import time
+from typing import IO, Any
+
+from .keeper import Keeper, Reading
+
+Stream = IO[Any] | None
+
+_CHUNK = 1 << 16
+# The largest that a pipe can be made without privileges.
+_WHOLE_PIPE = 1 << 20
+
+
+class Exchange:
+    """The state of `communicate`, which a timeout interrupts and a later call takes up."""
+
+    def __init__(self, keeper: Keeper, stdin: Stream, outputs: list[Stream], input: Any) -> None:
+        self._keeper, self._stdin, self._outputs = keeper, stdin, outputs
+        self._chunks: list[list[bytes]] = [[] for _ in outputs]
+        self._texts = [hasattr(stream, "encoding") for stream in (stdin, *outputs)]
+        self._open = {
+            stream.fileno(): chunks
+            for stream, chunks in zip(outputs, self._chunks, strict=True)
+            if stream and not stream.closed
+        }
+        self._results: tuple[Any, ...] | None = None
+        self._input = memoryview(b"")
+        if stdin and input:
+            if hasattr(stdin, "encoding"):
+                input = str.encode(input, stdin.encoding, stdin.errors)  # type: ignore[attr-defined]
+            view = memoryview(input)
+            self._input = view.cast("B") if view.c_contiguous else memoryview(view.tobytes())
+            with contextlib.suppress(BrokenPipeError):
+                stdin.flush()
+            os.set_blocking(stdin.fileno(), False)
+        else:
+            self._close_stdin()
+        self.reading = Reading(keeper)
+
+    def _close_stdin(self) -> None:
+        self._input = memoryview(b"")
+        if self._stdin:
+            with contextlib.suppress(BrokenPipeError):
+                self._stdin.close()
+
+    def proceed(self, deadline: float = math.inf) -> bool:
+        """Until the pipes are done with. Returns False if the deadline came first."""
+        with contextlib.closing(self.reading):
+            while self._open or self._input:
+                patience = self.reading.patience()
+                if patience is None:
+                    self._give_up()
+                    break
+                self._transfer(min(patience, deadline - time.monotonic()), _CHUNK)
+                if time.monotonic() > deadline and (self._open or self._input):
+                    return False
+        return True
+
+    def _transfer(self, patience: float, size: int) -> None:
+        writers = [self._stdin.fileno()] if self._stdin and self._input else []
+        for fd in self._keeper.channel.wait(patience, self._open, writers):
+            try:
+                if fd in writers:
+                    self._input = self._input[os.write(fd, self._input) :]
+                elif fd not in self._open:
+                    continue
+                elif chunk := os.read(fd, size):
+                    self._open[fd].append(chunk)
+                else:
+                    del self._open[fd]
+            except BrokenPipeError:
+                self._input = self._input[:0]
+            except BlockingIOError:
+                continue
+            if fd in writers and not self._input:
+                self._close_stdin()
+            self.reading.rule.note_progress(time.monotonic())
+
+    def _give_up(self) -> None:
+        self._close_stdin()
+        # The first pass takes what is there, and the second sees an EOF behind it.
+        for _ in range(2):
+            self._transfer(0, _WHOLE_PIPE)
+        if self._open:
+            self._keeper.give_up_on(list(self._open))
+            self._open.clear()
+
+    def so_far(self) -> list[bytes | None]:
+        """For `TimeoutExpired`, which has bytes also in text mode."""
+        return [b"".join(chunks) or None for chunks in self._chunks]
+
+    def results(self) -> tuple[Any, ...]:
+        """What was read from each pipe, as its stream would have given it. The streams are closed."""
+        if self._results is None:
+            parts = zip(self._outputs, self._chunks, self._texts[1:], strict=True)
+            self._results = tuple(_through(*part) for part in parts)
+        return self._results
+
+
+def _through(stream: Stream, chunks: list[bytes], is_text: bool) -> Any:
+    """The stream decodes the bytes, after whatever an earlier `readline` has left in its buffers."""
+    if stream is None:
+        return None
+    if stream.closed:
+        return "" if is_text else b""
+    binary = getattr(stream, "buffer", stream)
+    raw: Any = getattr(binary, "raw", binary)
+    unread = [b"".join(chunks)]
+    chunks[:] = unread
+    raw.read = raw.readall = lambda *_: unread.pop() if unread else b""
+    with stream:
+        return stream.read()

@@ -1,0 +1,63 @@
+//! Reaps the keepers that stay after their caller has the command's status.
+//!
+//! A program may keep more leftovers than it may open descriptors. So this holds none, and one
+//! thread looks at all those keepers a few times a second, for as long as there are any.
+
+use std::io;
+use std::sync::Mutex;
+use std::thread;
+
+use crate::model::marker::Marker;
+use crate::model::pid::Pid;
+use crate::process::identity::child_marker;
+use crate::sys::posix::children::{self, Among};
+use crate::sys::{self, POLL_INTERVAL, PerProcess, lock};
+
+#[derive(Default)]
+struct Reaper {
+    children: Vec<Marker>,
+    has_thread: bool,
+}
+
+static REAPER: PerProcess<Mutex<Reaper>> = PerProcess::new();
+
+/// Reaps that child of ours once it has ended.
+pub fn reap_later(child: Pid) -> io::Result<()> {
+    let (marker, mut reaper) = (child_marker(child)?, lock(REAPER.get()));
+    reaper.children.push(marker);
+    if !reaper.has_thread {
+        sys::start_thread(thread::Builder::new().name("hermes-procid".into()), run)?;
+        reaper.has_thread = true;
+    }
+    Ok(())
+}
+
+/// Reaps those that have ended, without waiting for the thread to do so.
+pub fn reap_ended() {
+    lock(REAPER.get()).children.retain(|child| !has_been_reaped(child));
+}
+
+fn run() {
+    loop {
+        thread::sleep(POLL_INTERVAL / 2);
+        reap_ended();
+        let mut reaper = lock(REAPER.get());
+        if reaper.children.is_empty() {
+            return reaper.has_thread = false;
+        }
+    }
+}
+
+/// If the host has reaped the child itself, its PID may belong to another child by now.
+fn has_been_reaped(child: &Marker) -> bool {
+    if children::ended(Among::Only(child.pid)).is_none() {
+        return !children::exists(Among::Only(child.pid));
+    }
+    let Ok(Marker { identity: found, .. }) = child_marker(child.pid) else { return false };
+    let differs = |one: Option<u64>, other| one.zip(other).is_some_and(|(a, b)| a != b);
+    if !differs(found.unique, child.identity.unique) && !differs(found.start, child.identity.start)
+    {
+        children::reap(child.pid);
+    }
+    true
+}

@@ -1,0 +1,231 @@
+//! The keeper's descendants: reaping them, listing them, and signalling the command among them.
+
+use std::cell::OnceCell;
+use std::io;
+use std::time::Duration;
+
+use super::Setup;
+use super::sweep::Sweep;
+use crate::model::kinship::{Fence, birth_order};
+use crate::model::lifecycle::Whom;
+use crate::model::outcome::Ending;
+use crate::model::pid::Pid;
+use crate::model::supervisor::Scope;
+use crate::process::identity::child_marker;
+use crate::process::tree::{self, FindStrays, Target};
+use crate::process::{Process, Relative, channel};
+use crate::supervise::desk::Facts;
+use crate::sys::posix::children::{self, Among};
+use crate::sys::posix::groups;
+use crate::sys::{self, Family};
+
+pub struct Descendants<'a> {
+    setup: &'a Setup<'a>,
+    pub command: Pid,
+    session: Option<Pid>,
+    /// This process is a subreaper, so it has a child for as long as it has any descendant.
+    pub adopts: bool,
+    /// Where the tree begins. That is this process, which is looked up on first use.
+    roots: OnceCell<&'static [Process]>,
+    pub exit: Option<Ending>,
+    /// The command's zombie keeps its PID and its group's number from being reused.
+    is_reaped: bool,
+    /// The leftover that has been signalled in the command's place.
+    pub heir: Option<Process>,
+    /// The command, or its heir, has had its request to end.
+    pub told: Option<Pid>,
+    pub cleanup: Option<Pid>,
+    pub cleanup_exit: Option<Ending>,
+    /// There were other descendants when the `cleanup` started.
+    pub has_kept: bool,
+    pub sweep: Option<Sweep<'a>>,
+    /// As of the last `reap`: there may be a descendant other than the command's zombie.
+    pub has_any: bool,
+    usage: (Duration, u64),
+}
+
+impl<'a> Descendants<'a> {
+    pub fn new(setup: &'a Setup<'a>, command: Pid, adopts: bool) -> Self {
+        // macOS does not tell the session of a zombie.
+        let own = setup.plan.new_session || setup.plan.scope == Scope::Group;
+        let session =
+            groups::session_of(command).or(own.then_some(command)).or(setup.placement.session);
+        let (roots, exit, is_reaped, heir, told, cleanup, cleanup_exit) = Default::default();
+        let (has_kept, sweep, usage, has_any) = (false, None, Default::default(), true);
+        #[rustfmt::skip]
+        return Self {
+            setup, command, session, adopts, roots, exit, is_reaped, heir, told, cleanup, cleanup_exit,
+            has_kept, sweep, has_any, usage,
+        };
+    }
+
+    /// For a front whose keeper was killed. One that is no subreaper has not become the parent of
+    /// the keeper's children, and its own may be strangers, so its tree begins at the command.
+    pub fn inherit(&mut self, command: Option<Process>, cleanup: Option<Pid>) {
+        if !self.adopts {
+            self.roots = OnceCell::from(&*Vec::from_iter(command).leak());
+        }
+        if !children::exists(Among::Only(self.command)) {
+            (self.exit, self.is_reaped) = (Some(Ending::Signalled(sys::KILL)), true);
+        }
+        self.cleanup = cleanup.filter(|cleanup| children::exists(Among::Only(*cleanup)));
+        self.cleanup_exit = (self.cleanup != cleanup).then_some(Ending::Exited(0));
+    }
+
+    /// How the command has ended, if it has.
+    pub fn notice_exit(&mut self) -> Option<Ending> {
+        if self.exit.is_none() {
+            self.exit = Some(children::ended(Among::Only(self.command))?.1);
+            self.session = groups::session_of(self.command).or(self.session);
+            self.count(sys::zombie_usage(self.command));
+        }
+        self.exit
+    }
+
+    fn count(&mut self, (time, memory): (Duration, u64)) {
+        self.usage = (self.usage.0 + time, self.usage.1.max(memory));
+    }
+
+    pub fn reap_command(&mut self) {
+        self.is_reaped =
+            self.is_reaped || (self.exit.is_some() && children::reap(self.command).is_some());
+    }
+
+    fn reap_child(&mut self, child: Pid) -> bool {
+        if self.cleanup != Some(child) {
+            return children::reap(child).map(|usage| self.count(usage)).is_some();
+        }
+        self.cleanup_exit = children::ended(Among::Only(child)).map(|(_, ending)| ending);
+        self.cleanup.take_if(|_| self.cleanup_exit.is_some()).and_then(children::reap).is_some()
+    }
+
+    /// Reaps each child that has ended, but for the command.
+    pub fn reap(&mut self) {
+        self.cleanup.map(|cleanup| self.reap_child(cleanup));
+        self.has_any = !self.adopts || self.reap_orphans();
+    }
+
+    /// Returns whether a child is left, the command's zombie aside.
+    fn reap_orphans(&mut self) -> bool {
+        // That zombie is the one that `waitid` would always report, so the others must be listed.
+        while self.exit.is_some() && !self.is_reaped {
+            if sys::has_one_child() {
+                return false;
+            }
+            let Ok(mut others) = Family::default().children(Pid::current()) else {
+                self.reap_command();
+                break;
+            };
+            others.retain(|child| *child != self.command);
+            // A child that has just ended has left us its own, which this list may lack.
+            if others.iter().filter(|child| self.reap_child(**child)).count() == 0 {
+                return !others.is_empty();
+            }
+        }
+        while let Some((child, _)) = children::ended(Among::All)
+            && (child != self.command || self.is_reaped)
+            && self.reap_child(child)
+        {}
+        children::exists(Among::All)
+    }
+
+    pub fn fence(&self, whom: Whom) -> Fence {
+        let session = self.session;
+        match (whom, self.setup.plan.scope) {
+            (Whom::Attached, _) => Fence::Attached { session, by_hangup: !sys::is_under_nohup() },
+            (Whom::Cleanup, _) if self.has_kept => {
+                Fence::Group(self.cleanup.and_then(groups::group_of).or(groups::own_group()))
+            }
+            (Whom::Scope, Scope::Group) => Fence::Group(Some(self.command)),
+            (Whom::Scope, Scope::Session) => Fence::Session(session),
+            _ => Fence::Everything,
+        }
+    }
+
+    pub fn target(&self, fence: Fence, grace: Option<Duration>) -> io::Result<Target<'a>> {
+        if self.roots.get().is_none() {
+            let _ = self.roots.set(vec![Process::new(child_marker(Pid::current())?, None)].leak());
+        }
+        let (roots, command) = (self.roots.get().copied().unwrap_or_default(), self.command);
+        let strays = self.setup.strays.as_ref();
+        let strays = strays.map(|it| Box::new(move || it.find(command)) as FindStrays<'_>);
+        let trees = Target::trees(roots.iter().collect(), &[], grace);
+        Ok(Target { fence, strays, adopts: self.adopts, names: grace.is_some(), ..trees })
+    }
+
+    pub fn list(&self, fence: Fence) -> io::Result<Vec<Relative>> {
+        if self.has_any { tree::list(self.target(fence, None)?) } else { Ok(Vec::new()) }
+    }
+
+    /// Whether a CHLD comes when the last of those processes ends.
+    pub fn reports_end_of(&self, whom: Whom) -> bool {
+        self.adopts && self.fence(whom) == Fence::Everything
+    }
+
+    pub fn has_living(&self, whom: Whom) -> bool {
+        let is_listed = || self.list(self.fence(whom)).map_or(self.adopts, |all| !all.is_empty());
+        self.has_any && (self.reports_end_of(whom) || is_listed())
+    }
+
+    fn oldest_leftover(&self) -> Option<Process> {
+        let mut living = self.living(Whom::Scope);
+        living.retain(|(it, status)| {
+            !status.is_some_and(|it| it.may_be_keeper) || matches!(channel::connect(it), Ok(None))
+        });
+        living.into_iter().map(|(process, _)| process).min_by_key(|it| birth_order(&it.marker))
+    }
+
+    /// Signals the command or, once that has exited, the oldest leftover. Returns which it was.
+    pub fn signal(&mut self, signal: i32) -> Option<Pid> {
+        if self.exit.is_none() {
+            return children::signal(Among::Only(self.command), signal).then_some(self.command);
+        }
+        self.heir = self.heir.take().or_else(|| self.oldest_leftover());
+        let heir = self.heir.as_ref()?;
+        heir.signal(signal).is_ok().then(|| heir.pid())
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        let status = self.command().and_then(|pid| sys::status(pid).ok()?.live());
+        status.is_some_and(|status| status.stopped)
+    }
+
+    /// Returns whether the command has a group that took the signal.
+    pub fn signal_group(&self, signal: i32) -> bool {
+        let group = groups::group_of(self.command).filter(|_| self.exit.is_none());
+        group.is_some_and(|group| children::signal(Among::Group(group), signal))
+    }
+}
+
+impl Facts for Descendants<'_> {
+    fn living(&self, whom: Whom) -> Vec<Relative> {
+        let mut living = self.list(self.fence(whom)).unwrap_or_default();
+        // Parents come first, so one pass finds all that descend from the `cleanup`.
+        let mut cleanups = Vec::from_iter(self.cleanup);
+        living.retain(|(process, status)| {
+            let line = [Some(process.pid()), status.and_then(|status| status.parent)];
+            let is_cleanups = line.into_iter().flatten().any(|pid| cleanups.contains(&pid));
+            cleanups.extend(is_cleanups.then(|| process.pid()));
+            !is_cleanups
+        });
+        living
+    }
+
+    fn command(&self) -> Option<Pid> {
+        let heir = || self.heir.as_ref().map(Process::pid);
+        let oldest = || self.oldest_leftover().map(|leftover| leftover.pid());
+        self.exit.is_none().then_some(self.command).or_else(heir).or_else(oldest)
+    }
+
+    fn told(&self) -> Vec<Pid> {
+        self.sweep.iter().flat_map(Sweep::told).chain(self.told).collect()
+    }
+
+    fn cleanup(&self) -> Option<Pid> {
+        self.cleanup
+    }
+
+    fn usage(&self) -> (Duration, u64) {
+        self.usage
+    }
+}

@@ -15,6 +15,7 @@ Callback = Callable[[], object]
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from concurrent.futures import Future
     from typing import TypeVar
 
     T = TypeVar("T")
@@ -45,6 +46,22 @@ def _start_thread(run: Callable[[], None]) -> None:
     assert unpatched
     spec.loader.exec_module(unpatched)
     unpatched.start_new_thread(run, ())
+
+
+def in_thread(work: "Callable[[], T]") -> "Future[T]":
+    """Call `work` on a new daemon thread, for an event loop that must not wait for it."""
+    from concurrent.futures import Future  # asyncio has imported it already.
+
+    future: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    _start_thread(run)
+    return future
 
 
 class CallbackThread:

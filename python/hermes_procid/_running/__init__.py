@@ -7,7 +7,7 @@
 | channel.py | The connection to a keeper |
 | launch.py | Starting a keeper |
 | keeper.py | What a client does with a keeper, as steps that a thread or an event loop can take |
-| pipes.py | Writing a command's input and reading its output, in a thread that may block |
+| pipes.py | Writing a command's input and reading its output |
 | popen.py, calls.py | `Popen`, and `run` with its relatives |
 """
 

@@ -14,7 +14,7 @@ import time
 from collections.abc import Collection, Generator
 from typing import Any
 
-from .. import Process, _native, _outcome, _plain, is_gone, terminate_trees
+from .. import Process, _callbacks, _native, _outcome, _plain, is_gone, terminate_trees
 from .._outcome import Fate, Outcome
 from .channel import Channel
 from .launch import launch
@@ -260,17 +260,27 @@ class Keeper:
                 yield None, (pause := pause * 2)
         assert self.outcome
         kept = {"reason", "returncode", "output_complete"}
-        later = later or self._end_without_keeper(self.outcome, grace)
+        if not later:
+            later = yield from self._ending_without_keeper(self.outcome, grace)
         self.outcome = dataclasses.replace(later, **{it: getattr(self.outcome, it) for it in kept})
         self.replies.stays = False
         _native._reap_ended()
         if "survived" in _outcome.fates(self.outcome.leftovers):
             self._log()
 
-    def _end_without_keeper(self, outcome: Outcome, grace: float | None) -> Outcome:
+    def _ending_without_keeper(
+        self, outcome: Outcome, grace: float | None
+    ) -> Generator[Wait, None, Outcome]:
         """The keeper has gone with the last leftover, or was killed, or cannot be reached."""
         running = [each for each in outcome.leftovers if each.fate == "running"]
-        report = terminate_trees(running, self.options.grace if grace is None else grace)
+        grace = self.options.grace if grace is None else grace
+        if self._may_block or all(is_gone(each.marker) for each in running):
+            report = terminate_trees(running, grace)
+        else:
+            ending = _callbacks.in_thread(lambda: terminate_trees(running, grace))
+            while not ending.done():
+                yield None, _ANSWER_TIME / 5
+            report = ending.result()
         lists: dict[Fate, list[int]] = {
             "terminated": report.terminated,
             "killed": report.killed,

@@ -1,9 +1,13 @@
-"""Writing a command's input and reading its output on POSIX, in a thread that may block."""
+"""Writing a command's input and reading its output on POSIX.
+
+A thread that may block calls `proceed`. An event loop calls `advance`, and does the waiting itself.
+"""
 
 import contextlib
 import math
 import os
 import time
+from collections.abc import Collection
 from typing import IO, Any
 
 from .keeper import Keeper, Reading
@@ -19,16 +23,22 @@ class Exchange:
     """The state of `communicate`, which a timeout interrupts and a later call takes up."""
 
     def __init__(self, keeper: Keeper, stdin: Stream, outputs: list[Stream], input: Any) -> None:
-        self._keeper, self._stdin, self._outputs = keeper, stdin, outputs
-        self._chunks: list[list[bytes]] = [[] for _ in outputs]
-        self._texts = [hasattr(stream, "encoding") for stream in (stdin, *outputs)]
+        self._keeper, self._outputs = keeper, outputs
+        # What has been read from each output. A client that streams takes it out.
+        self.chunks: list[list[bytes]] = [[] for _ in outputs]
+        self._texts = [hasattr(stream, "encoding") for stream in outputs]
         self._open = {
             stream.fileno(): chunks
-            for stream, chunks in zip(outputs, self._chunks, strict=True)
+            for stream, chunks in zip(outputs, self.chunks, strict=True)
             if stream and not stream.closed
         }
         self._results: tuple[Any, ...] | None = None
-        self._input = memoryview(b"")
+        self.begin_input(stdin, input)
+        self.reading = Reading(keeper)
+
+    def begin_input(self, stdin: Stream, input: Any) -> None:
+        """`stdin` is closed once `input` is written."""
+        self._stdin, self._input = stdin, memoryview(b"")
         if stdin and input:
             if hasattr(stdin, "encoding"):
                 input = str.encode(input, stdin.encoding, stdin.errors)  # type: ignore[attr-defined]
@@ -39,7 +49,6 @@ class Exchange:
             os.set_blocking(stdin.fileno(), False)
         else:
             self._close_stdin()
-        self.reading = Reading(keeper)
 
     def _close_stdin(self) -> None:
         self._input = memoryview(b"")
@@ -55,14 +64,43 @@ class Exchange:
                 if patience is None:
                     self._give_up()
                     break
-                self._transfer(min(patience, deadline - time.monotonic()), _CHUNK)
+                self._transfer(min(patience, deadline - time.monotonic()), _CHUNK, self._open)
                 if time.monotonic() > deadline and (self._open or self._input):
                     return False
         return True
 
-    def _transfer(self, patience: float, size: int) -> None:
-        writers = [self._stdin.fileno()] if self._stdin and self._input else []
-        for fd in self._keeper.channel.wait(patience, self._open, writers):
+    def advance(self, outputs: list[Stream]) -> tuple[float, list[int], list[int]] | None:
+        """Write the input and read those outputs, as far as that needs no waiting.
+
+        Returns the arguments of the `Channel.wait` that is due next, or `None` when they are done.
+        """
+        self._transfer(0, _CHUNK, self.unfinished(outputs))
+        if (readers := self.unfinished(outputs)) or self._input:
+            if (patience := self.reading.patience()) is not None:
+                return patience, readers, self._writers()
+            self._give_up()
+        if not self._open:
+            self.reading.close()
+        return None
+
+    def unfinished(self, outputs: list[Stream]) -> list[int]:
+        """The descriptors of those outputs that are still being read."""
+        fds = (stream.fileno() for stream in outputs if stream and not stream.closed)
+        return [fd for fd in fds if fd in self._open]
+
+    def forget(self, stream: Stream) -> None:
+        """Stop using a stream that the client is about to close."""
+        if stream is self._stdin:
+            self._input = memoryview(b"")
+        for fd in self.unfinished([stream]):
+            del self._open[fd]
+
+    def _writers(self) -> list[int]:
+        return [self._stdin.fileno()] if self._stdin and self._input else []
+
+    def _transfer(self, patience: float, size: int, readers: Collection[int]) -> None:
+        writers = self._writers()
+        for fd in self._keeper.channel.wait(patience, readers, writers):
             try:
                 if fd in writers:
                     self._input = self._input[os.write(fd, self._input) :]
@@ -84,19 +122,19 @@ class Exchange:
         self._close_stdin()
         # The first pass takes what is there, and the second sees an EOF behind it.
         for _ in range(2):
-            self._transfer(0, _WHOLE_PIPE)
+            self._transfer(0, _WHOLE_PIPE, self._open)
         if self._open:
             self._keeper.give_up_on(list(self._open))
             self._open.clear()
 
     def so_far(self) -> list[bytes | None]:
         """For `TimeoutExpired`, which has bytes also in text mode."""
-        return [b"".join(chunks) or None for chunks in self._chunks]
+        return [b"".join(chunks) or None for chunks in self.chunks]
 
     def results(self) -> tuple[Any, ...]:
         """What was read from each pipe, as its stream would have given it. The streams are closed."""
         if self._results is None:
-            parts = zip(self._outputs, self._chunks, self._texts[1:], strict=True)
+            parts = zip(self._outputs, self.chunks, self._texts, strict=True)
             self._results = tuple(_through(*part) for part in parts)
         return self._results
 

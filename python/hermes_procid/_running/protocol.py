@@ -7,6 +7,7 @@ import json
 import math
 import os
 import subprocess
+from collections.abc import Callable
 from typing import Any, Literal
 
 from .._outcome import Outcome, from_json
@@ -36,6 +37,10 @@ class Replies:
     # Nothing more will come.
     is_over = False
 
+    def __init__(self) -> None:
+        # Each is called for every reply, since a task may wait for one that another task receives.
+        self.listeners: list[Callable[[], None]] = []
+
     def hear(self, line: bytes) -> None:
         """A line that this release does not know is skipped."""
         try:
@@ -58,6 +63,8 @@ class Replies:
             case {"outcome": {"outcome": outcome, "timed_out": timed_out, "stays": stays}}:
                 self.timed_out, self.stays = timed_out, stays
                 self.outcome, self.is_ready, self.owes_answer = from_json(outcome), True, False
+        for listener in list(self.listeners):
+            listener()
 
 
 def start_error(failure: dict[str, Any], program: object, outcome_file: str | None) -> Exception:

@@ -9,7 +9,7 @@ import subprocess
 import psutil
 import pytest
 
-from hermes_procid import _executable, _native
+from hermes_procid import _executable
 from support import kernels
 from support.actors import PYTHON, Actor
 from support.family import state, wait_until
@@ -38,8 +38,8 @@ def python(code, *arguments):
 
 SPAWNS = {"plain": {}, "group": {"process_group": 0}, "session": {"start_new_session": True}}
 every_spawn = pytest.mark.parametrize("how", SPAWNS.values(), ids=SPAWNS)
-# macOS has 31 signals. One is the wrapper's own request to end, and no CHLD is passed on there.
-KEPT = {_native._END_REQUEST, signal.SIGCHLD, *range(32, 65)} if MACOS else set()
+# macOS has 31 signals, and no CHLD is passed on there.
+KEPT = {signal.SIGCHLD, *range(32, 65)} if MACOS else set()
 CATCHABLE = sorted(
     int(number)
     for number in signal.valid_signals() - KEPT

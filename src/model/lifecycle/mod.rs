@@ -296,6 +296,7 @@ impl Step<'_> {
                 match phase {
                     Yielding if !spared => self.stop(Reason::Stopped, grace),
                     Yielding if std::mem::take(&mut life.must_end_all) => self.settle(Whom::Scope),
+                    Yielding if life.has_let_go => self.proceed(),
                     Yielding => self.follow_policy(),
                     // What was spared has its whole linger, counted from now.
                     Lingering | Settling if was_paused => self.linger(phase),

@@ -57,7 +57,7 @@ impl Mode {
                 "--no-owner", "--stop-signal", "--leftovers", "--spare-detached", "--timeout",
                 "--pidfile", "--outcome-file", CLEANUP,
                 CLEANUP_END, "--executable", "--channel", "--alone", "--session", "--group",
-                "--front", "--keeper", "--forked",
+                "--front", "--keeper", "--forked", "--close",
             ],
         };
         Arguments::parse(words, &[&shared, own].concat(), true)

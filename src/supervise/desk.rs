@@ -144,9 +144,9 @@ impl<'a> Desk<'a> {
         soonest([deadline, (self.is_short || self.pauser.is_some()).then_some(POLL_INTERVAL)])
     }
 
-    /// Whether no client is left, and none can come to take the outcome.
-    pub fn is_unreachable(&self) -> bool {
-        self.listener.is_none() && self.clients.is_empty()
+    /// Whether no client is left, and none will come to take the outcome.
+    pub fn is_deserted(&self) -> bool {
+        (self.listener.is_none() || self.has_lost_front) && self.clients.is_empty()
     }
 
     /// Whether the keeper is to exit.

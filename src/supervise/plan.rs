@@ -31,6 +31,8 @@ pub struct Plan {
     pub executable: Option<OsString>,
     /// The descriptor of our end of its channel.
     pub channel: Option<i32>,
+    /// A descriptor that only served to start us.
+    pub close: Option<i32>,
     /// This process is the keeper, and there is no front.
     pub is_alone: bool,
     /// The command is to lead a new session.
@@ -80,6 +82,7 @@ impl Plan {
             cleanup: arguments.all(CLEANUP).map(OsString::from).collect(),
             executable: arguments.option("--executable").map(OsString::from),
             channel: arguments.value("--channel").number().map(|fd| fd as i32),
+            close: arguments.value("--close").number().map(|fd| fd as i32),
             is_alone: arguments.has("--alone"),
             new_session: arguments.has("--session"),
             group: arguments.has("--group").then(|| arguments.value("--group").pid()),

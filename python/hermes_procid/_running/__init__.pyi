@@ -1,11 +1,12 @@
 import subprocess
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from os import PathLike
-from typing import IO, Any, AnyStr, Literal, TypeAlias, TypedDict, Unpack, overload
+from typing import IO, Any, AnyStr, Literal, TypeAlias, TypedDict, Unpack, overload, type_check_only
 
 from typing_extensions import Buffer
 
-from ._native import Process
+from .._native import Process
+from .._outcome import Outcome
 
 _Path: TypeAlias = str | bytes | PathLike[str] | PathLike[bytes]
 _Args: TypeAlias = _Path | Sequence[_Path]
@@ -18,7 +19,9 @@ class _Options(TypedDict, total=False):
     stop_signal: int | str
     linger: float
     spare_detached: bool
+    leftovers: Literal["auto", "keep", "wait", "end"]
     cleanup: Iterable[_Path] | None
+    outcome_file: _Path | None
 
 class _PopenOptions(_Options, total=False):
     executable: _Path | None
@@ -42,18 +45,38 @@ class _PopenOptions(_Options, total=False):
     pipesize: int
     process_group: int | None
 
-class _RunOptions(_PopenOptions, total=False):
-    capture_output: bool
+class _CallOptions(_PopenOptions, total=False):
     timeout: float | None
+
+class _RunOptions(_CallOptions, total=False):
+    capture_output: bool
     check: bool
 
-def contained(argv: Iterable[_Path], **options: Unpack[_Options]) -> list[str]:
-    """Return an argv that runs `argv` as if directly, and leaves nothing of it behind."""
+class _TextOptions(_CallOptions, total=False):
+    text: bool | None
+    universal_newlines: bool | None
+    encoding: str | None
+    errors: str | None
+
+@type_check_only
+class _Completed(subprocess.CompletedProcess[AnyStr]):
+    outcome: Outcome
+
+def contained(
+    argv: Iterable[_Path],
+    *,
+    timeout: float | None = None,
+    pidfile: _Path | None = None,
+    **options: Unpack[_Options],
+) -> list[str]: ...
+def call(args: _Args, bufsize: int = -1, **options: Unpack[_TextOptions]) -> int: ...
+def check_call(args: _Args, bufsize: int = -1, **options: Unpack[_TextOptions]) -> int: ...
 
 class Popen(subprocess.Popen[AnyStr]):
-    """A `subprocess.Popen` whose command leaves nothing behind, even if this process is killed."""
-
-    process: Process
+    @property
+    def process(self) -> Process: ...
+    @property
+    def outcome(self) -> Outcome | None: ...
     @overload
     def __init__(
         self: Popen[str],
@@ -126,8 +149,8 @@ class Popen(subprocess.Popen[AnyStr]):
         errors: str | None = None,
         **options: Unpack[_PopenOptions],
     ) -> None: ...
-    def stop(self) -> int:
-        """Send the command its stop signal, and KILL after the grace. Returns the status."""
+    def send_signal(self, sig: int | str) -> None: ...
+    def stop(self, grace: float | None = None) -> int: ...
 
 @overload
 def run(
@@ -140,7 +163,7 @@ def run(
     encoding: str | None = None,
     errors: str | None = None,
     **options: Unpack[_RunOptions],
-) -> subprocess.CompletedProcess[str]: ...
+) -> _Completed[str]: ...
 @overload
 def run(
     args: _Args,
@@ -152,7 +175,7 @@ def run(
     encoding: str | None = None,
     errors: str | None = None,
     **options: Unpack[_RunOptions],
-) -> subprocess.CompletedProcess[str]: ...
+) -> _Completed[str]: ...
 @overload
 def run(
     args: _Args,
@@ -164,7 +187,7 @@ def run(
     encoding: str,
     errors: str | None = None,
     **options: Unpack[_RunOptions],
-) -> subprocess.CompletedProcess[str]: ...
+) -> _Completed[str]: ...
 @overload
 def run(
     args: _Args,
@@ -176,7 +199,7 @@ def run(
     encoding: str | None = None,
     errors: str,
     **options: Unpack[_RunOptions],
-) -> subprocess.CompletedProcess[str]: ...
+) -> _Completed[str]: ...
 @overload
 def run(
     args: _Args,
@@ -188,7 +211,7 @@ def run(
     encoding: None = None,
     errors: None = None,
     **options: Unpack[_RunOptions],
-) -> subprocess.CompletedProcess[bytes]: ...
+) -> _Completed[bytes]: ...
 @overload
 def run(
     args: _Args,
@@ -200,4 +223,76 @@ def run(
     encoding: str | None = None,
     errors: str | None = None,
     **options: Unpack[_RunOptions],
-) -> subprocess.CompletedProcess[Any]: ...
+) -> _Completed[Any]: ...
+@overload
+def check_output(
+    args: _Args,
+    bufsize: int = -1,
+    *,
+    input: str | None = None,
+    text: Literal[True],
+    universal_newlines: bool | None = None,
+    encoding: str | None = None,
+    errors: str | None = None,
+    **options: Unpack[_CallOptions],
+) -> str: ...
+@overload
+def check_output(
+    args: _Args,
+    bufsize: int = -1,
+    *,
+    input: str | None = None,
+    text: bool | None = None,
+    universal_newlines: Literal[True],
+    encoding: str | None = None,
+    errors: str | None = None,
+    **options: Unpack[_CallOptions],
+) -> str: ...
+@overload
+def check_output(
+    args: _Args,
+    bufsize: int = -1,
+    *,
+    input: str | None = None,
+    text: bool | None = None,
+    universal_newlines: bool | None = None,
+    encoding: str,
+    errors: str | None = None,
+    **options: Unpack[_CallOptions],
+) -> str: ...
+@overload
+def check_output(
+    args: _Args,
+    bufsize: int = -1,
+    *,
+    input: str | None = None,
+    text: bool | None = None,
+    universal_newlines: bool | None = None,
+    encoding: str | None = None,
+    errors: str,
+    **options: Unpack[_CallOptions],
+) -> str: ...
+@overload
+def check_output(
+    args: _Args,
+    bufsize: int = -1,
+    *,
+    input: Buffer | None = None,
+    text: Literal[False] | None = None,
+    universal_newlines: Literal[False] | None = None,
+    encoding: None = None,
+    errors: None = None,
+    **options: Unpack[_CallOptions],
+) -> bytes: ...
+@overload
+def check_output(
+    args: _Args,
+    bufsize: int = -1,
+    *,
+    input: str | Buffer | None = None,
+    text: bool | None = None,
+    universal_newlines: bool | None = None,
+    encoding: str | None = None,
+    errors: str | None = None,
+    **options: Unpack[_CallOptions],
+) -> Any: ...

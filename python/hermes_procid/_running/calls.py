@@ -69,7 +69,7 @@ def _complete(
     try:
         child = keeper.child
         stdin, outputs = (
-            (child.stdin, [child.stdout, child.stderr]) if reads else (None, [None] * 2)
+            (child.stdin, [child.stdout, child.stderr]) if reads else (None, [None, None])
         )
         try:
             exchange = Exchange(keeper, stdin, outputs, input)

@@ -70,7 +70,7 @@ class Channel:
 
     @contextlib.contextmanager
     def borrowed(self) -> Iterator[int | None]:
-        """The descriptor to wait on, which stays open meanwhile. `None` if nothing more can come."""
+        """The descriptor to wait on, which stays open meanwhile. `None` once it is closed."""
         with self._lock:
             self._users += 1
         try:

@@ -14,11 +14,13 @@ import time
 from collections.abc import Collection, Generator
 from typing import Any
 
-from .. import Process, _callbacks, _native, _outcome, _plain, is_gone, terminate_trees
+from .. import Process, _callbacks, _native, _outcome, is_gone, terminate_trees
 from .._outcome import Fate, Outcome
+from .._process import plain as _plain
 from .channel import Channel
 from .launch import launch
 from .options import Options, seconds, signal_number
+from .plain import Spawn, plain_popen
 from .protocol import PipeRule, start_error
 
 # Wait until the channel has news, for at most that many seconds. With no channel, only sleep.
@@ -46,6 +48,7 @@ class Keeper:
         *,
         with_front: bool = False,
         may_block: bool = True,
+        spawn: Spawn | None = None,
     ) -> None:
         self.options, self._with_front, self._may_block = options, with_front, may_block
         self._caller = os.getpid()
@@ -53,7 +56,9 @@ class Keeper:
         self.waiters: list[None] = []
         # Emptied by the one caller who settles the outcome.
         self._unsettled = [None]
-        self.child, self.channel, self._program = launch(options, keywords, with_front=with_front)
+        self.child, self.channel, self._program = launch(
+            options, keywords, spawn or plain_popen(), with_front=with_front
+        )
         self.replies = self.channel.replies
         timeout = options.timeout
         self.deadline = math.inf if timeout is None else time.monotonic() + timeout
@@ -305,7 +310,7 @@ class Keeper:
                 yield wait
 
     def discard(self, pipes: Collection[int]) -> None:
-        """Have the keeper read on from pipes that we stop reading, so that no writer gets SIGPIPE."""
+        """Have the keeper read on from pipes that we close, so that no writer gets SIGPIPE."""
         self.look()
         if not self.replies.is_over:
             self.channel.send("discard", fds=pipes)

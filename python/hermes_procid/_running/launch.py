@@ -1,6 +1,7 @@
 """Starting a keeper on POSIX, through the plain `subprocess.Popen`."""
 
 import errno
+import fcntl
 import itertools
 import os
 import posix
@@ -12,14 +13,15 @@ from typing import Any, NoReturn
 
 from .channel import Channel, socket_pair
 from .options import Options
-from .plain import plain_popen
+from .plain import Spawn
 
 # As `subprocess` chooses it.
 _SHELL = "/system/bin/sh" if hasattr(sys, "getandroidapilevel") else "/bin/sh"
+_CANNOT_RUN = (errno.ENOENT, errno.EACCES, errno.ENOEXEC)
 
 
 def launch(
-    options: Options, keywords: dict[str, Any], *, with_front: bool
+    options: Options, keywords: dict[str, Any], spawn: Spawn, *, with_front: bool
 ) -> tuple["subprocess.Popen[Any]", Channel, Any]:
     """Return our child, the channel to the keeper, and the program that the command names.
 
@@ -31,26 +33,37 @@ def launch(
     if not with_front:
         argv += ["--alone", *_placement(keywords)]
     passed = _passed_descriptors(keywords)
-    ours, keepers = socket_pair()
+    executable = argv[0]
+    ours, *keepers = socket_pair()
     try:
         channel = Channel(ours)
-        argv += ["--channel", str(keepers)]
+        argv += ["--channel", str(keepers[0])]
+        if keywords.get("user") is not None and os.path.exists("/proc/self/fd"):
+            # That user may be unable to reach the package, as in a venv under /root.
+            keepers.append(_open_above_stdio(executable))
+            argv = [f"/proc/self/fd/{keepers[1]}", *argv[1:], "--close", str(keepers[1])]
         if keywords.get("preexec_fn") is not None:
             fork = _Forks(argv, command, program, keywords, passed, keepers)
             keywords["preexec_fn"] = fork.with_front if with_front else fork.alone
-        keywords |= {"close_fds": True, "pass_fds": (*passed, keepers)}
-        return plain_popen()([*argv, "--", *command], **keywords), channel, program
+        keywords |= {"close_fds": True, "pass_fds": (*passed, *keepers)}
+        return spawn([*argv, "--", *command], **keywords), channel, program
     except OSError as error:
-        if error.filename == argv[0] and error.errno in (errno.ENOENT, errno.EACCES, errno.ENOEXEC):
+        if error.filename in (executable, argv[0]) and error.errno in _CANNOT_RUN:
             raise RuntimeError(
-                f"hermes_procid cannot run its own executable {argv[0]}: {error.strerror}. "
+                f"hermes_procid cannot run its own executable {executable}: {error.strerror}. "
                 "Reinstall the package, in a folder that the command's user can read."
             ) from None
         if error.filename == argv[0]:
             error.filename = program
         raise
     finally:
-        os.close(keepers)
+        for fd in keepers:
+            os.close(fd)
+
+
+def _open_above_stdio(path: str) -> int:
+    with open(path, "rb", buffering=0) as file:
+        return fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, 3)
 
 
 def _command(keywords: dict[str, Any]) -> tuple[Any, list[Any]]:
@@ -94,7 +107,7 @@ class _Forks:
     """Has a `preexec_fn` run in the command alone.
 
     That function exists only in this interpreter. So the child that `subprocess` has forked forks
-    the command, and only then becomes the keeper. `posix` has the calls that gevent replaces in `os`.
+    the command, and only then becomes the keeper. It calls `posix`, since gevent patches `os`.
     """
 
     def __init__(
@@ -104,12 +117,12 @@ class _Forks:
         program: Any,
         keywords: dict[str, Any],
         passed: list[int],
-        channel: int,
+        keepers: list[int],
     ) -> None:
         os.stat(argv[0])  # After the fork, this error would pass for one of `preexec_fn`.
         self._argv, self._command, self._program = argv, command, program
         self._prepare: Callable[[], object] = keywords["preexec_fn"]
-        self._env, self._channel = keywords.get("env"), channel
+        self._env, self._keepers = keywords.get("env"), keepers
         self._kept = passed if keywords.get("close_fds", True) else None
 
     def with_front(self) -> NoReturn:
@@ -125,7 +138,7 @@ class _Forks:
             self._become_supervisor(*links, ("--forked", command, keepers_end))
         number = 0
         try:
-            for fd in (self._channel, keepers_end, *(fd for _, _, fd in links)):
+            for fd in (*self._keepers, keepers_end, *(fd for _, _, fd in links)):
                 posix.close(fd)
             number = self._become_command(gate)
         finally:
@@ -139,11 +152,12 @@ class _Forks:
         for option, pid, fd in links:
             os.set_inheritable(fd, True)
             argv += [option, f"{pid}:{fd}"]
-        os.set_inheritable(self._channel, True)
+        for fd in self._keepers:
+            os.set_inheritable(fd, True)
         self._exec(argv[0], [*argv, "--", *self._command])
 
     def _become_command(self, gate: int) -> int:
-        """Returns the number of the exec's error. `Held` in src/supervise/posix/launch.rs listens."""
+        """Returns the exec's error number, for `Held` in src/supervise/posix/launch.rs."""
         word = posix.read(gate, 1)
         if not word:
             posix._exit(1)

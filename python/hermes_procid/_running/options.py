@@ -4,7 +4,8 @@ import os
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
-from .. import Process, _executable, _native, _owner_options, _Path, _plain, _words
+from .. import Process, _executable, _native, _owner_options, _Path, _words
+from .._process import plain as _plain
 
 _HELP = """
 

@@ -39,9 +39,14 @@ class Exchange:
     def begin_input(self, stdin: Stream, input: Any) -> None:
         """`stdin` is closed once `input` is written."""
         self._stdin, self._input = stdin, memoryview(b"")
-        if stdin and input:
-            if hasattr(stdin, "encoding"):
-                input = str.encode(input, stdin.encoding, stdin.errors)  # type: ignore[attr-defined]
+        if stdin and input and not isinstance(stdin.fileno(), int):
+            # A caller's test has put a mock in its place.
+            with contextlib.suppress(BrokenPipeError):
+                stdin.write(input)
+            self._close_stdin()
+        elif stdin and input:
+            if isinstance(encoding := getattr(stdin, "encoding", None), str):
+                input = str.encode(input, encoding, getattr(stdin, "errors", "strict"))
             view = memoryview(input)
             self._input = view.cast("B") if view.c_contiguous else memoryview(view.tobytes())
             with contextlib.suppress(BrokenPipeError):
@@ -132,7 +137,7 @@ class Exchange:
         return [b"".join(chunks) or None for chunks in self.chunks]
 
     def results(self) -> tuple[Any, ...]:
-        """What was read from each pipe, as its stream would have given it. The streams are closed."""
+        """What was read from each pipe, as its stream would give it. The streams are closed."""
         if self._results is None:
             parts = zip(self._outputs, self.chunks, self._texts, strict=True)
             self._results = tuple(_through(*part) for part in parts)
@@ -140,7 +145,7 @@ class Exchange:
 
 
 def _through(stream: Stream, chunks: list[bytes], is_text: bool) -> Any:
-    """The stream decodes the bytes, after whatever an earlier `readline` has left in its buffers."""
+    """The stream decodes the bytes, after what an earlier `readline` has left in its buffers."""
     if stream is None:
         return None
     if stream.closed:

@@ -1,8 +1,10 @@
-"""Finding the real `subprocess.Popen`, though a mock or our own class may be assigned to that name."""
+"""The real `subprocess.Popen`, though a mock or our own class may be assigned to that name."""
 
 import subprocess
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
+
+Spawn = Callable[..., "subprocess.Popen[Any]"]
 
 
 def _real(classes: Iterable[type]) -> Any:

@@ -14,7 +14,7 @@ from .._outcome import Outcome
 from .keeper import Keeper, take
 from .options import Options, takes_options, time_limit
 from .pipes import Exchange, Stream
-from .plain import BASE
+from .plain import BASE, plain_popen
 
 _Base = subprocess.Popen[Any] if TYPE_CHECKING else BASE
 
@@ -48,12 +48,12 @@ def by_name(positional: tuple[Any, ...], keywords: dict[str, Any]) -> dict[str, 
     return named | keywords
 
 
-def start(options: Options, keywords: dict[str, Any], *, with_front: bool = False) -> Keeper:
+def start(options: Options, keywords: dict[str, Any], **how: Any) -> Keeper:
     """Return once the command runs. After an exception, nothing does."""
     for marker in list(_dropped):
         if is_gone(marker):
             close_all(_dropped.pop(marker, []))
-    keeper = Keeper(options, keywords, with_front=with_front)
+    keeper = Keeper(options, keywords, **how)
     try:
         take(keeper.starting())
     except BaseException:
@@ -95,15 +95,23 @@ class Popen(_Base):  # type: ignore[valid-type, misc]
         options, assigned = Options(keywords), subprocess.Popen
         # Whoever calls us under that name may reap `pid`, which must then be our child.
         with_front = isinstance(assigned, type) and issubclass(assigned, Popen)
-        self.args = keywords["args"]
-        self._keeper = keeper = start(options, keywords, with_front=with_front)
-        child = keeper.child
+        self._keeper = keeper = start(options, keywords, with_front=with_front, spawn=self._spawn)
+        self.args, child = keywords["args"], keeper.child
         self.pid = child.pid if with_front else self.process.pid
         self.stdin, self.stdout, self.stderr = child.stdin, child.stdout, child.stderr
         child.stdin = child.stdout = child.stderr = None
-        self.encoding, self.errors = child.encoding, child.errors
+        self.encoding, self.errors = vars(child).get("encoding"), vars(child).get("errors")
         self.pipesize = getattr(child, "pipesize", -1)
         self.text_mode = self.universal_newlines = bool(child.universal_newlines)
+
+    def _spawn(self, argv: list[Any], **keywords: Any) -> "subprocess.Popen[Any]":
+        """Start our child. It gets a plain `Popen` of its own, as `pid` here is the command's."""
+        if (plain := plain_popen()).__module__ != "subprocess":
+            return plain(argv, **keywords)
+        super().__init__(argv, **keywords)
+        child = object.__new__(plain)
+        vars(child).update(vars(self), returncode=None)
+        return child
 
     @property
     def _started(self) -> Keeper:
@@ -126,8 +134,9 @@ class Popen(_Base):  # type: ignore[valid-type, misc]
 
     @property
     def returncode(self) -> int | None:
-        if self._assigned is None and self._keeper and self._keeper.outcome:
-            return self._keeper.outcome.returncode
+        if self._assigned is None and (keeper := self._keeper) and keeper.outcome:
+            is_wrapper = keeper.child.pid == self.pid
+            return keeper.child.returncode if is_wrapper else keeper.outcome.returncode
         return self._assigned
 
     @returncode.setter
@@ -198,9 +207,13 @@ class Popen(_Base):  # type: ignore[valid-type, misc]
         return stdout, stderr
 
     def send_signal(self, sig: int | str) -> None:
-        """Send a signal, by number or name, to the command. After TERM or KILL, what it leaves ends."""
-        if self.returncode is None:
-            self._started.send_signal(sig)
+        """Send the command a signal, by number or name. After TERM or KILL, what it leaves ends."""
+        keeper = self._started
+        if self.returncode is None and not keeper.is_inherited:
+            keeper.look()
+            # Polling any sooner would take the status, after which what is kept is left alone.
+            if not keeper.replies.is_over or self.poll() is None:
+                keeper.send_signal(sig)
 
     def terminate(self) -> None:
         """Send TERM to the command. What it leaves is ended when it exits."""
@@ -246,6 +259,9 @@ class Popen(_Base):  # type: ignore[valid-type, misc]
             if keeper.is_inherited:
                 keeper.child.returncode = 0
                 return
+            if keeper.child.pid == self.pid and type(keeper.child).__module__ == "subprocess":
+                keeper.child.returncode = 0  # The wrapper is left to `subprocess`, which reaps it.
+                return super().__del__()  # type: ignore[no-any-return]
             keeper.channel.hang_up()
             keeper.leave_to_reaper()
             if self.stdin or self.stdout or self.stderr:

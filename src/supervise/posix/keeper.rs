@@ -326,7 +326,7 @@ impl<'a> Keeper<'a> {
         if self.desk.life.is_ready() && self.desk.has_lost_front {
             self.pidfile.take().into_iter().for_each(HeldPidFile::release);
         }
-        if self.desk.life.is_ready() && self.desk.is_unreachable() {
+        if self.desk.life.is_ready() && self.desk.is_deserted() {
             self.desk.feed(Event::Taken);
             self.act();
         }

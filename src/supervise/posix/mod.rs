@@ -64,6 +64,7 @@ fn channel_at(fd: i32) -> io::Result<Channel> {
 /// Returns the exit status, unless it ends this process by the command's signal.
 pub fn run(plan: &Plan) -> i32 {
     descriptors::fill_closed_streams(plan.rules.mode == Mode::Supervise);
+    drop(plan.close.map(descriptors::take));
     let mut caller = match plan.channel.map(channel_at).transpose() {
         Ok(caller) => caller,
         Err(error) => return fail(OWN_FAILURE, format_args!("cannot use --channel: {error}")),

@@ -67,7 +67,11 @@ impl Story {
     /// `Tick` stands for sleeping until the next deadline.
     fn after(mut self, events: &[Event]) -> Self {
         for event in events {
-            if *event == Event::Tick { self.sleep() } else { self.then(*event) };
+            if *event == Event::Tick {
+                self.sleep()
+            } else {
+                self.then(*event)
+            };
         }
         self
     }
@@ -103,8 +107,8 @@ fn in_phase(phase: Phase) -> Story {
 }
 
 const PHASES: [Phase; 12] = [
-    Running, Waiting, Lingering, Stopping, Killing, Yielding, Settling, Clearing, Cleaning, Keeping,
-    Empty, Over,
+    Running, Waiting, Lingering, Stopping, Killing, Yielding, Settling, Clearing, Cleaning,
+    Keeping, Empty, Over,
 ];
 
 /// Events, the phase that each leads to, and its actions. `deadline` is the phase's own time running

@@ -12,12 +12,8 @@ from . import _executable, _native
 if __name__ == "__main__":
     if sys.argv[1:] == ["--executable"]:
         sys.stdout.buffer.write(os.fsencode(_executable()) + b"\n")
-    elif sys.platform == "win32" and sys.argv[1:2] == ["run"]:
-        from ._running_windows import stand_for
-
-        sys.exit(stand_for([_executable(), *sys.argv[1:]]))
     elif sys.platform == "win32":
-        sys.exit(_native._main(sys.argv[1:]))
+        sys.exit(_native._main([_executable(), *sys.argv[1:]]))
     else:
         # Python ignores these two, and the command of `run` would inherit that.
         for number in (signal.SIGPIPE, signal.SIGXFSZ):

@@ -49,10 +49,11 @@ mod _native {
     #[expect(non_upper_case_globals)]
     const __version__: &str = env!("CARGO_PKG_VERSION");
 
-    /// Runs the command line in this process, on the system that has no exec.
+    /// Does what the executable would do with `argv`, on the system that has no exec.
     #[cfg(windows)]
     #[pyfunction]
-    fn _main(py: Python<'_>, arguments: Vec<std::ffi::OsString>) -> i32 {
+    fn _main(py: Python<'_>, argv: Vec<std::ffi::OsString>) -> i32 {
+        let arguments = crate::sys::STANDS_FOR.get_or_init(|| argv)[1..].to_vec();
         py.detach(|| crate::cli::run(arguments))
     }
 

@@ -45,6 +45,12 @@ pub enum Request {
         grace: f64,
     },
 
+    // On Windows alone.
+    /// Like `Discard`, for the handle with that number, which the client has put into the keeper.
+    DiscardHandle(i32),
+    /// Like `Pause`, but the keeper first sends its processes a console event, where that is safe.
+    AskToEnd,
+
     // From the front alone.
     /// Send that signal to the command's process group.
     GroupSignal(i32),

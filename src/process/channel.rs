@@ -12,7 +12,7 @@ use crate::model::message::{Reply, Request};
 use crate::model::pid::Pid;
 use crate::process::wait::Deadline;
 use crate::process::{Process, Relative};
-use crate::sys::{self, Stream, unless_refused};
+use crate::sys::{Stream, unless_refused};
 
 /// How long a keeper has for a reply. One that takes longer is frozen, and counts as unreachable.
 const REPLY_PATIENCE: Duration = Duration::from_secs(5);
@@ -103,7 +103,7 @@ pub fn ask(process: &Process, request: Request) -> io::Result<Option<Reply>> {
     let Some(stream) = connect(process)? else { return Ok(None) };
     #[cfg(unix)]
     if unless_refused(process.status())?.flatten().is_some_and(|status| status.stopped) {
-        unless_refused(process.signal(sys::CONT))?;
+        unless_refused(process.signal(crate::sys::CONT))?;
     }
     Ok(exchange(stream, request))
 }

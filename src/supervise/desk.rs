@@ -99,6 +99,7 @@ impl<'a> Desk<'a> {
     }
 
     /// For a front whose keeper was killed.
+    #[cfg(unix)]
     pub fn take_over(&mut self) {
         self.actions.extend(self.life.take_over(self.began.elapsed()));
     }

@@ -12,6 +12,7 @@ use crate::process::owner::OwnerSpec;
 use crate::sys;
 
 #[derive(Debug)]
+#[cfg_attr(windows, expect(dead_code, reason = "Windows has no sessions and no fork"))]
 pub struct Plan {
     pub rules: Rules,
     /// Never empty.
@@ -29,7 +30,7 @@ pub struct Plan {
     // The rest comes from `Popen`.
     /// The program to run, which is searched for as `subprocess` does it.
     pub executable: Option<OsString>,
-    /// The descriptor of our end of its channel.
+    /// The descriptor of our end of its channel. On Windows, the number in the name of its pipe.
     pub channel: Option<i32>,
     /// A descriptor that only served to start us.
     pub close: Option<i32>,

@@ -26,7 +26,7 @@
 //! | `Handle::has_ended() -> Result<bool>` | True for a zombie. |
 //! | `Handle::signal(i32) -> Result<bool>` | False if it had ended. `InvalidInput` if no signal. |
 //! | `Handle::sleep(Option<Duration>) -> bool` | False on its exit, or if that cannot be waited on. |
-//! | `Handle::exit_source() -> Option<impl AsFd>` | POSIX only: readable once it has ended. |
+//! | `Handle::exit_source()` | A descriptor or a handle that ends a wait once it has ended. |
 //! | `TERM`, `KILL`, `STOP`, `CONT` | Arguments for `Handle::signal`. |
 //! | `signal_number(&Value) -> Option<i32>` | From a number, or a name with or without `SIG`. |
 //! | `resume(Pid)` | CONT without a descriptor, for a process that we have stopped. |

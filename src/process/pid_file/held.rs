@@ -188,8 +188,8 @@ impl HeldPidFile {
 /// This process, after the one that its caller knows it by if that is another.
 fn own_processes() -> Vec<Pid> {
     #[cfg(windows)]
-    if let Some(front) = sys::front() {
-        return vec![front.pid, Pid::current()];
+    if let Some(front) = sys::FRONT.get() {
+        return vec![*front, Pid::current()];
     }
     vec![Pid::current()]
 }

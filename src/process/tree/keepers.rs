@@ -68,9 +68,22 @@ impl Roster<'_> {
             return Ok(None);
         }
         Ok(match channel::ask(process, Request::Pause { only_for })? {
+            Some(Reply::Paused(said)) if cfg!(windows) => Some(self.have_ask(process, said)?),
             Some(Reply::Paused(said)) => Some(said),
             _ => None,
         })
+    }
+
+    /// On Windows a request to end is a console event, which only the keeper can send. It reaches
+    /// all of the keeper's processes, so none is sent if one of them may have to be left alone.
+    fn have_ask(&self, keeper: &Process, mut said: Paused) -> io::Result<Paused> {
+        if self.target.spared.is_empty()
+            && !said.members.iter().any(|member| member.pid == Pid::current())
+            && let Some(Reply::Paused(later)) = channel::ask(keeper, Request::AskToEnd)?
+        {
+            said = later;
+        }
+        Ok(Paused { stop_signal: None, ..said })
     }
 
     fn add_keeper(&mut self, at: usize, mut said: Paused, is_outside: bool) -> io::Result<()> {

@@ -10,6 +10,9 @@
 //! | sessions.rs | POSIX: finding the orphans in a session |
 //! | orphans.rs | Windows: finding the children of those that we have terminated |
 
+// Some of this serves only a keeper, and the one on Windows ends a job object instead.
+#![cfg_attr(windows, allow(dead_code))]
+
 mod keepers;
 #[cfg(windows)]
 mod orphans;

@@ -1,35 +1,58 @@
 //! The `cleanup` command of `run`.
+//!
+//! It has a job of its own, so that what it leaves is told from what the command has left. It writes
+//! to a pipe that we copy to stderr, so a stderr that is full or closed cannot block or fail it.
 
-use std::io;
-use std::process::{Command, Stdio};
+use std::io::{self, ErrorKind, PipeReader, Read};
+use std::process::{Child, Command, Stdio};
+use std::thread::{self, JoinHandle};
 
-use super::waiter::Waiter;
-use super::{end_members, exit_code, launch};
-use crate::model::supervisor::CLEANUP_LIMIT;
-use crate::process::wait::Deadline;
+use super::launch;
+use crate::model::outcome::Ending;
+use crate::model::supervisor::{NOT_EXECUTABLE, NOT_FOUND};
+use crate::supervise::start::Failure;
 use crate::supervise::{Plan, warn};
 use crate::sys::{self, Job};
 
-/// Runs it, and ends what it leaves.
-pub fn run(plan: &Plan, job: &Job, waiter: &Waiter) {
-    let Some((name, arguments)) = plan.cleanup.split_first() else { return };
-    // This is how `terminate_tree` knows to wait for our children from now on.
-    let _announcement = sys::announce_cleanup();
-    let prepare = |command: &mut Command| {
-        command.args(arguments).stdin(Stdio::null()).stdout(io::stderr());
-    };
-    // A process group of its own keeps Ctrl+C from it.
-    let mut child = match launch::spawn(name, sys::CREATE_NEW_PROCESS_GROUP, prepare) {
-        Ok(child) => child,
-        Err(error) => return warn(format_args!("cannot run the cleanup {name:?}: {error}")),
-    };
-    waiter.wait(&mut child, None, Deadline::after(CLEANUP_LIMIT), || None);
-    match exit_code(&mut child) {
-        Some(0) => {}
-        Some(status) => warn(format_args!("the cleanup {name:?} exited with {status}")),
-        None => {
-            warn(format_args!("the cleanup {name:?} is ended after {} s", CLEANUP_LIMIT.as_secs()))
-        }
+pub struct Cleanup {
+    pub child: Child,
+    pub job: Job,
+    /// It finishes once all the output has been copied.
+    pub copier: JoinHandle<()>,
+}
+
+impl Cleanup {
+    /// The error is the status of a `cleanup` that cannot be run.
+    pub fn start(plan: &Plan) -> Result<Self, Ending> {
+        Self::spawn(plan).map_err(|Failure(_, error)| {
+            warn(format_args!("cannot run the cleanup {:?}: {error}", plan.cleanup[0]));
+            let is_missing = error.kind() == ErrorKind::NotFound;
+            Ending::Exited(if is_missing { NOT_FOUND } else { NOT_EXECUTABLE })
+        })
     }
-    end_members(job, waiter, sys::TERM, None, plan.grace);
+
+    fn spawn(plan: &Plan) -> Result<Self, Failure> {
+        let (job, (reader, writer)) = (Job::new(false)?, io::pipe()?);
+        let copier = thread::Builder::new().spawn(|| copy(reader))?;
+        let output = || writer.try_clone().map_or_else(|_| Stdio::null(), Stdio::from);
+        let prepare = |command: &mut Command| {
+            command.args(&plan.cleanup[1..]).stdin(Stdio::null()).stdout(output()).stderr(output());
+        };
+        // A process group of its own keeps Ctrl+C from it.
+        let group = sys::CREATE_NEW_PROCESS_GROUP;
+        let (child, _) = launch::spawn_in(&job, &plan.cleanup[0], group, prepare)?;
+        Ok(Self { child, job, copier })
+    }
+}
+
+/// Once stderr has refused a piece, the rest is dropped.
+fn copy(mut output: PipeReader) {
+    let (mut buffer, mut is_heard) = ([0; 4096], true);
+    while let Ok(count @ 1..) = output.read(&mut buffer) {
+        // A console takes only UTF-8 from Rust, and most programs write another code page to a pipe.
+        let text = String::from_utf8_lossy(&buffer[..count]);
+        let is_console = io::IsTerminal::is_terminal(&io::stderr());
+        let piece = if is_console { text.as_bytes() } else { &buffer[..count] };
+        is_heard = is_heard && sys::write_stderr(piece).is_ok_and(|written| written > 0);
+    }
 }

@@ -7,16 +7,19 @@ use std::os::windows::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 
+use crate::model::marker::Marker;
+use crate::model::message::Step;
 use crate::model::pid::Pid;
+use crate::process::identity::child_marker;
 use crate::supervise::Plan;
-use crate::supervise::report::StartReport;
-use crate::sys;
+use crate::supervise::start::Failure;
+use crate::sys::{self, Job};
 
 /// The extensions that need no file association to be run, and the default of `PATHEXT`.
 const RUNNABLE: &str = ".COM;.EXE;.BAT;.CMD";
 
-/// Starts the command, and tells `Popen` which process it is.
-pub fn start(plan: &Plan, report: &StartReport, has_own_group: bool) -> io::Result<Child> {
+/// Starts the command in `job`.
+pub fn start(plan: &Plan, job: &Job, has_own_group: bool) -> Result<(Child, Marker), Failure> {
     let group = if has_own_group { sys::CREATE_NEW_PROCESS_GROUP } else { 0 };
     let program = plan.executable.as_ref().unwrap_or(&plan.command[0]);
     let prepare = |command: &mut Command| {
@@ -29,16 +32,24 @@ pub fn start(plan: &Plan, report: &StartReport, has_own_group: bool) -> io::Resu
             };
         }
     };
-    if plan.report.is_none() {
-        return spawn(program, group, prepare);
-    }
-    // It starts suspended, so that it is still there to be identified.
-    let child = spawn(program, group | sys::CREATE_SUSPENDED, prepare).map_err(with_code)?;
-    let command = Pid::new(child.id()).ok_or(ErrorKind::InvalidData)?;
-    report.processes(&report.keeper_line(Pid::current()), command);
+    spawn_in(job, program, group, prepare).map_err(|Failure(step, error)| {
+        Failure(step, if plan.channel.is_some() { with_code(error) } else { error })
+    })
+}
+
+/// The child starts suspended, so that it is identified and in the job before it does anything.
+pub fn spawn_in(
+    job: &Job,
+    program: &OsStr,
+    flags: u32,
+    prepare: impl Fn(&mut Command),
+) -> Result<(Child, Marker), Failure> {
+    let spawned = spawn(program, flags | sys::CREATE_SUSPENDED, prepare);
+    let child = spawned.map_err(|error| Failure(Step::Exec, error))?;
+    job.add(&child)?;
+    let marker = child_marker(Pid::new(child.id()).expect("a child has a PID"))?;
     sys::resume_process(&child)?;
-    report.started();
-    Ok(child)
+    Ok((child, marker))
 }
 
 /// `Popen` is told only a Windows error code, which the errors of `Command`'s own checks lack.

@@ -5,12 +5,12 @@ use std::io::Result;
 use std::sync::OnceLock;
 
 use windows_sys::Win32::System::Console::{
-    CTRL_BREAK_EVENT, CTRL_C_EVENT, CTRL_LOGOFF_EVENT, GenerateConsoleCtrlEvent,
+    CTRL_BREAK_EVENT, CTRL_C_EVENT, CTRL_LOGOFF_EVENT, FreeConsole, GenerateConsoleCtrlEvent,
     GetConsoleProcessList, SetConsoleCtrlHandler,
 };
 use windows_sys::core::BOOL;
 
-use super::{BREAK, INT, front, raw};
+use super::{BREAK, FRONT, INT, raw};
 use crate::model::pid::Pid;
 
 const HUP: i32 = 1;
@@ -56,14 +56,14 @@ pub fn console_processes() -> Vec<Pid> {
 }
 
 /// The processes on our console, except the supervisor's own.
-pub(super) fn others() -> impl Iterator<Item = Pid> {
-    let ours = [Some(Pid::current()), front().map(|front| front.pid)];
+pub fn others_on_console() -> impl Iterator<Item = Pid> {
+    let ours = [Some(Pid::current()), FRONT.get().copied()];
     console_processes().into_iter().filter(move |pid| !ours.contains(&Some(*pid)))
 }
 
 /// Whether the supervisor has a console that it shares with nobody.
 pub fn is_alone_on_console() -> bool {
-    !console_processes().is_empty() && others().next().is_none()
+    !console_processes().is_empty() && others_on_console().next().is_none()
 }
 
 /// Stops ignoring Ctrl+C, here and in the children that are started from now on.
@@ -72,15 +72,21 @@ pub fn hear_ctrl_c() {
     unsafe { SetConsoleCtrlHandler(None, 0) };
 }
 
+/// After this, the closing of the console does not end this process.
+pub fn leave_console() {
+    // SAFETY: the call takes no pointer.
+    unsafe { FreeConsole() };
+}
+
 /// Sends Ctrl+Break for `BREAK`, and otherwise Ctrl+C, to the whole console.
-pub(super) fn send_to_all(signal: i32) -> bool {
+pub fn send_to_console(signal: i32) -> bool {
     let event = if signal == BREAK { CTRL_BREAK_EVENT } else { CTRL_C_EVENT };
     // SAFETY: the call takes no pointer.
     unsafe { GenerateConsoleCtrlEvent(event, 0) != 0 }
 }
 
 /// Ctrl+Break is the only event that can be sent to one process group.
-pub(super) fn send_break(leader: Pid) -> bool {
+pub fn send_break(leader: Pid) -> bool {
     // SAFETY: the call takes no pointer.
     unsafe { GenerateConsoleCtrlEvent(CTRL_BREAK_EVENT, leader.get() as u32) != 0 }
 }

@@ -1,25 +1,22 @@
-//! How a supervisor learns that another process stands for it: see supervise/windows/front.rs.
-#![allow(unsafe_code)]
+//! What a keeper and its front know about themselves: see supervise/windows/front.rs.
 
 use std::env;
+use std::ffi::OsString;
+use std::io::Result;
 use std::sync::OnceLock;
 
-use crate::model::marker::Marker;
-use crate::model::record::Value;
+use crate::model::pid::Pid;
 
-/// Holds the front's marker. python/hermes_procid/__main__.py sets it too.
-pub const FRONT_VARIABLE: &str = "HERMES_PROCID_FRONT";
+/// In a keeper, the front that has started it and stands for it.
+pub static FRONT: OnceLock<Pid> = OnceLock::new();
 
-static FRONT: OnceLock<Option<Marker>> = OnceLock::new();
+/// Under `python -m hermes_procid`, the argv that would run the executable in this process's place.
+pub static STANDS_FOR: OnceLock<Vec<OsString>> = OnceLock::new();
 
-/// Reads the variable, and removes it so that the command does not inherit it.
-pub fn take_front() {
-    FRONT.get_or_init(|| Value::from(&*env::var(FRONT_VARIABLE).ok()?).marker());
-    // SAFETY: Windows locks the environment for each use.
-    unsafe { env::remove_var(FRONT_VARIABLE) };
-}
-
-/// `None` in any process but a keeper.
-pub fn front() -> Option<Marker> {
-    *FRONT.get()?
+/// The argv with which this command line can be run again.
+pub fn own_argv() -> Result<Vec<OsString>> {
+    if let Some(argv) = STANDS_FOR.get() {
+        return Ok(argv.clone());
+    }
+    Ok([env::current_exe()?.into()].into_iter().chain(env::args_os().skip(1)).collect())
 }

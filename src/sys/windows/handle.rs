@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::io::{Error, ErrorKind, Result};
-use std::os::windows::io::{AsRawHandle, OwnedHandle};
+use std::os::windows::io::{AsHandle, AsRawHandle, BorrowedHandle, OwnedHandle};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use windows_sys::Win32::System::Threading::{
     PROCESS_SYNCHRONIZE, PROCESS_TERMINATE,
 };
 
-use super::{events, raw, snapshot};
+use super::{raw, snapshot};
 use crate::model::facts::{Sighting, Status};
 use crate::model::pid::Pid;
 use crate::model::record::Value;
@@ -22,12 +22,10 @@ pub const KILL: i32 = 9;
 pub const TERM: i32 = 15;
 pub const CONT: i32 = 18;
 pub const STOP: i32 = 19;
-/// Ctrl+C. Only a supervisor sends it: see `Job::ask_to_end`.
+/// Ctrl+C. Only a supervisor sends it: see `send_to_console`.
 pub const INT: i32 = 2;
 /// Ctrl+Break, which is Python's `signal.SIGBREAK`. Only a supervisor sends it.
 pub const BREAK: i32 = 21;
-/// Sets a supervisor's named event: see events.rs. No system has a signal with this number.
-pub const END_REQUEST: i32 = 0x4850;
 
 /// Knows only the signals that can end a process here.
 pub fn signal_number(value: &Value<'_>) -> Option<i32> {
@@ -81,15 +79,25 @@ pub(super) enum Pin {
 pub fn status(pid: Pid) -> Result<Sighting<Status>> {
     match Handle::open(pid)?.live().map(|handle| handle.pin) {
         Some(Pin::Listed(status)) => Ok(Sighting::Live(status)),
-        Some(Pin::Object(process)) if !raw::ends_within(&process, 0)? => {
+        Some(Pin::Object(process)) if !raw::ends_within(&*process, 0)? => {
             let parent = raw::basic_information(&process)?.InheritedFromUniqueProcessId;
             let created = raw::creation_time(&process)?;
-            let image = raw::image(&process).unwrap_or_default();
-            let name = image.file_name().unwrap_or_default();
-            Ok(Sighting::Live(snapshot::status_from(created, parent, name)))
+            Ok(Sighting::Live(snapshot::status_from(created, parent)))
         }
         _ => Ok(Sighting::Absent),
     }
+}
+
+/// No process counts as busy, since Windows shows that only in a list of all the system's threads.
+pub fn load(pid: Pid) -> Result<(Duration, bool)> {
+    let process = raw::open(pid, PROCESS_QUERY_LIMITED_INFORMATION)?.ok_or(ErrorKind::NotFound)?;
+    Ok((raw::processor_time(&process)?, false))
+}
+
+/// Whether the process is a `conhost.exe`, which Windows starts and ends with a console.
+pub fn is_console_host(pid: Pid) -> bool {
+    let image = || raw::image(&raw::open(pid, PROCESS_QUERY_LIMITED_INFORMATION).ok()??).ok();
+    image().is_some_and(|it| it.file_name().is_some_and(snapshot::names_console_host))
 }
 
 impl Handle {
@@ -115,7 +123,12 @@ impl Handle {
 
     pub fn sleep(&self, timeout: Option<Duration>) -> bool {
         let Pin::Object(process) = &self.pin else { return false };
-        matches!(raw::ends_within(process, raw::milliseconds(timeout)), Ok(false))
+        matches!(raw::ends_within(&**process, raw::milliseconds(timeout)), Ok(false))
+    }
+
+    /// Signalled once the process has ended.
+    pub fn exit_source(&self) -> Option<BorrowedHandle<'_>> {
+        if let Pin::Object(process) = &self.pin { Some(process.as_handle()) } else { None }
     }
 
     pub fn unique(&self) -> Result<Option<u64>> {
@@ -127,7 +140,7 @@ impl Handle {
 
     pub fn has_ended(&self) -> Result<bool> {
         match &self.pin {
-            Pin::Object(process) => raw::ends_within(process, 0),
+            Pin::Object(process) => raw::ends_within(&**process, 0),
             Pin::Listed(then) => Ok(snapshot::find(self.pid)?.is_none_or(|now| now != *then)),
         }
     }
@@ -138,7 +151,6 @@ impl Handle {
             0 => return Ok(!self.has_ended()?),
             TERM | KILL => PROCESS_TERMINATE,
             STOP | CONT => PROCESS_SUSPEND_RESUME,
-            END_REQUEST => PROCESS_QUERY_LIMITED_INFORMATION,
             _ => {
                 let why = "Windows cannot send that signal to one process";
                 return Err(Error::new(ErrorKind::InvalidInput, why));
@@ -152,9 +164,6 @@ impl Handle {
         let Some(process) = opened? else {
             return Ok(false);
         };
-        if number == END_REQUEST {
-            return events::request_end(self.pid, &process).map(|()| true);
-        }
         // SAFETY: the handle is open.
         let status = unsafe {
             match number {

@@ -3,7 +3,6 @@
 mod cmdline;
 mod console;
 mod environment;
-mod events;
 mod exit;
 mod front;
 mod handle;
@@ -11,10 +10,12 @@ mod job;
 mod lock_file;
 mod memory;
 mod parent;
+mod pipe;
 mod poller;
 mod raw;
 mod snapshot;
 mod streams;
+mod waiting;
 
 use std::io::Result;
 use std::thread::{Builder, JoinHandle};
@@ -22,21 +23,23 @@ use std::time::{Duration, UNIX_EPOCH};
 
 pub use super::non_linux::*;
 pub use cmdline::cmdline;
-pub use console::{console_processes, hear_ctrl_c, is_alone_on_console, on_console_signal};
+pub use console::{console_processes, is_alone_on_console, leave_console, others_on_console};
+pub use console::{hear_ctrl_c, on_console_signal, send_break, send_to_console};
 pub use environment::variable;
-pub use events::{announce_cleanup, is_cleaning_up, on_end_request};
 pub use exit::{at_exit, exit_now};
-pub use front::{FRONT_VARIABLE, front, take_front};
-pub use handle::{BREAK, CONT, END_REQUEST, INT, KILL, STOP, TERM};
-pub use handle::{Handle, priority_class, resume, resume_process, signal_number, status};
+pub use front::*;
+pub use handle::{BREAK, CONT, Handle, INT, KILL, STOP, TERM, is_console_host, load};
+pub use handle::{priority_class, resume, resume_process, signal_number, status};
 pub use job::Job;
 pub use lock_file::{LockFile, keeps_others_from_deleting, let_everyone_read, outwait_readers};
 pub use parent::{parent, parent_or_launcher};
+pub use pipe::{Listener, Stream};
 pub use poller::{Poller, Registration};
 pub(super) use snapshot::live_processes;
 pub use snapshot::{all_pids, name};
-pub use streams::{release_streams, stop_streams_being_inherited};
-pub use streams::{survive_closed_streams, take_descriptor};
+pub use streams::{pass_down, release_piped_stderr, release_streams, stop_streams_being_inherited};
+pub use streams::{survive_closed_streams, take_pipe, write_stderr};
+pub use waiting::{Bell, await_any};
 pub use windows_sys::Win32::Foundation::{ERROR_BAD_ARGUMENTS, ERROR_FILE_NOT_FOUND};
 pub use windows_sys::Win32::System::Threading::{
     CREATE_NEW_PROCESS_GROUP, CREATE_SUSPENDED, DETACHED_PROCESS,
@@ -94,6 +97,11 @@ pub fn tracer() -> Result<Option<Pid>> {
 /// Creation times are taken from the wall clock.
 pub fn start_clock() -> u64 {
     UNIX_EPOCH.elapsed().map_or(0, |now| now.as_nanos() as u64)
+}
+
+/// Windows has no HUP to ignore.
+pub fn is_under_nohup() -> bool {
+    false
 }
 
 pub fn fork_count() -> u64 {

@@ -11,7 +11,7 @@ use std::path::PathBuf;
 
 use windows_sys::Win32::System::Threading::PROCESS_QUERY_LIMITED_INFORMATION;
 
-use super::{Handle, cmdline, front, raw, status};
+use super::{FRONT, Handle, cmdline, raw, status};
 use crate::model::facts::{Identity, Os, Parent};
 use crate::model::kinship;
 use crate::model::pid::Pid;
@@ -27,7 +27,7 @@ pub fn parent_or_launcher(named: Option<Pid>) -> Result<Parent> {
         let Some(pid) = child.parent else { return Ok(Parent::Outside) };
         let is_older = |it: &Known| kinship::born_after(Os::Windows, child.identity, it.identity);
         let Some(parent) = identify(pid)?.filter(is_older) else { return Ok(Parent::Ended) };
-        let is_front = front().is_some_and(|front| front.pid == pid);
+        let is_front = FRONT.get() == Some(&pid);
         if named == Some(pid) || !(is_front || is_launcher_of(pid, child.pid) == Some(true)) {
             return Ok(Parent::Is(pid));
         }

@@ -71,7 +71,7 @@ pub fn milliseconds(timeout: Option<Duration>) -> u32 {
 }
 
 /// Waits on the handle. `GetExitCodeProcess` would take the exit code 259 for "still running".
-pub fn ends_within(process: &OwnedHandle, milliseconds: u32) -> Result<bool> {
+pub fn ends_within(process: &impl AsRawHandle, milliseconds: u32) -> Result<bool> {
     // SAFETY: the handle is open.
     match unsafe { WaitForSingleObject(process.as_raw_handle(), milliseconds) } {
         WAIT_OBJECT_0 => Ok(true),
@@ -82,11 +82,19 @@ pub fn ends_within(process: &OwnedHandle, milliseconds: u32) -> Result<bool> {
 
 /// In units of 100 ns since 1601.
 pub fn creation_time(process: &OwnedHandle) -> Result<u64> {
+    times(process).map(|[created, ..]| created)
+}
+
+pub fn processor_time(process: &OwnedHandle) -> Result<Duration> {
+    times(process).map(|[.., kernel, user]| Duration::from_nanos((kernel + user) * 100))
+}
+
+fn times(process: &OwnedHandle) -> Result<[u64; 4]> {
     let mut times = [FILETIME::default(); 4];
     let [created, exited, kernel, user] = &mut times;
     // SAFETY: the handle is open and the four times are writable.
     check(unsafe { GetProcessTimes(process.as_raw_handle(), created, exited, kernel, user) })?;
-    Ok(u64::from(created.dwHighDateTime) << 32 | u64::from(created.dwLowDateTime))
+    Ok(times.map(|time| u64::from(time.dwHighDateTime) << 32 | u64::from(time.dwLowDateTime)))
 }
 
 /// The path of the process's executable.

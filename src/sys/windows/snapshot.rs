@@ -14,7 +14,7 @@ use windows_sys::Win32::Foundation::{STATUS_INFO_LENGTH_MISMATCH, UNICODE_STRING
 use windows_sys::Win32::System::WindowsProgramming::SYSTEM_PROCESS_INFORMATION as Entry;
 
 use super::raw;
-use crate::model::facts::{EXECUTABLE, Status};
+use crate::model::facts::Status;
 use crate::model::pid::Pid;
 
 const NEXT: usize = offset_of!(Entry, NextEntryOffset);
@@ -34,13 +34,12 @@ struct Listed {
     name: OsString,
 }
 
-/// `name` is the file name of the process's executable.
-pub fn status_from(created: u64, parent: usize, name: &OsStr) -> Status {
+pub fn status_from(created: u64, parent: usize) -> Status {
     let since_epoch = created.checked_sub(UNIX_EPOCH);
     Status {
         start: since_epoch.and_then(|units| units.checked_mul(100)),
         parent: Pid::new(parent),
-        has_our_name: name.eq_ignore_ascii_case(format!("{EXECUTABLE}.exe")),
+        may_be_keeper: true,
         ..Status::default()
     }
 }
@@ -69,9 +68,12 @@ pub fn live_processes() -> Result<Vec<(Pid, Status)>> {
         all.iter()
             .any(|it| it.status.parent == Some(host.pid) && it.status.start >= host.status.start)
     };
-    let members =
-        all.iter().filter(|it| !it.name.eq_ignore_ascii_case("conhost.exe") || has_child(it));
+    let members = all.iter().filter(|it| !names_console_host(&it.name) || has_child(it));
     Ok(members.map(|it| (it.pid, it.status)).collect())
+}
+
+pub fn names_console_host(name: &OsStr) -> bool {
+    name.eq_ignore_ascii_case("conhost.exe")
 }
 
 fn list() -> Result<Vec<Listed>> {
@@ -97,7 +99,7 @@ fn parse(reply: &[u8]) -> Option<Vec<Listed>> {
     loop {
         let created = u64::from_ne_bytes(field(rest, CREATED)?);
         let name = name_in(reply, rest).unwrap_or_default();
-        let status = status_from(created, usize::from_ne_bytes(field(rest, PARENT)?), &name);
+        let status = status_from(created, usize::from_ne_bytes(field(rest, PARENT)?));
         let pid = Pid::new(usize::from_ne_bytes(field(rest, PID)?));
         found.extend(pid.map(|pid| Listed { pid, status, name }));
         match u32::from_ne_bytes(field(rest, NEXT)?) {

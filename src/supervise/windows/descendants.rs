@@ -1,0 +1,136 @@
+//! The command and what it has started, and how they are asked to end.
+//!
+//! The only requests that a console program hears are Ctrl+C and Ctrl+Break. Where those could reach
+//! a process outside the job, there is no request and no grace.
+
+use std::process::Child;
+use std::time::Duration;
+
+use super::cleanup::Cleanup;
+use super::launch;
+use crate::model::kinship::birth_order;
+use crate::model::lifecycle::Whom;
+use crate::model::marker::Marker;
+use crate::model::pid::Pid;
+use crate::model::supervisor::{Leftovers, Mode, Scope};
+use crate::process::{Process, Relative, channel};
+use crate::supervise::Plan;
+use crate::supervise::desk::Facts;
+use crate::supervise::start::Failure;
+use crate::sys::{self, Job};
+
+pub struct Descendants {
+    pub job: Job,
+    may_break_away: bool,
+    pub child: Child,
+    pub command: Marker,
+    pub has_exited: bool,
+    /// The command leads a process group, so it can be sent Ctrl+Break but does not hear Ctrl+C.
+    pub has_own_group: bool,
+    /// The leftover that has been signalled in the command's place.
+    pub heir: Option<Process>,
+    /// Those that a console event of ours has reached.
+    pub told: Vec<Process>,
+    pub cleanup: Option<Cleanup>,
+}
+
+/// The job's live members, except those that cannot be identified and the hosts of their consoles.
+pub fn members(job: &Job) -> Vec<Relative> {
+    let pids = job.pids().into_iter().filter(|pid| !sys::is_console_host(*pid));
+    let found = pids.filter_map(|pid| Process::relative(pid).ok()?);
+    found.filter(|(it, _)| matches!(it.read(|pid| job.has(pid)), Ok(Some(true)))).collect()
+}
+
+/// The members that are alive, or may be.
+pub fn living_pids(job: &Job) -> impl Iterator<Item = Pid> {
+    job.pids()
+        .into_iter()
+        .filter(|pid| job.has(*pid).unwrap_or(true) && !sys::is_console_host(*pid))
+}
+
+impl Descendants {
+    pub fn start(plan: &Plan) -> Result<Self, Failure> {
+        let may_break_away = plan.scope != Scope::Tree || plan.rules.leftovers == Leftovers::Auto;
+        let (job, is_alone) = (Job::new(may_break_away)?, sys::is_alone_on_console());
+        if is_alone {
+            sys::hear_ctrl_c();
+        }
+        let wants_event = [sys::INT, sys::BREAK].contains(&plan.stop_signal);
+        let wants_group = plan.rules.mode == Mode::Supervise || wants_event || plan.group.is_some();
+        let has_own_group = wants_group && !is_alone;
+        let (child, command) = launch::start(plan, &job, has_own_group)?;
+        let (has_exited, heir, told, cleanup) = Default::default();
+        #[rustfmt::skip]
+        return Ok(Self {
+            job, may_break_away, child, command, has_exited, has_own_group, heir, told, cleanup,
+        });
+    }
+
+    /// Sends the members on our console Ctrl+C, or Ctrl+Break if `signal` or the command's group
+    /// calls for that. It sends nothing that could reach a stranger, and asks no member twice.
+    pub fn ask_to_end(&mut self, signal: i32) {
+        let (hearers, strangers): (Vec<_>, Vec<_>) =
+            sys::others_on_console().partition(|pid| self.job.has(*pid).unwrap_or(false));
+        if signal == sys::KILL || hearers.is_empty() || !self.told().is_empty() {
+            return;
+        }
+        let told = Vec::from_iter(hearers.iter().filter_map(|pid| Process::relative(*pid).ok()?));
+        // A process that has broken away from the job is still in the command's group.
+        let start = |pid: &Pid| sys::status(*pid).ok()?.live()?.start;
+        let is_older =
+            |pid| start(pid).zip(self.command.identity.start).is_some_and(|(a, b)| a < b);
+        let is_sent = if strangers.is_empty() {
+            sys::send_to_console(if self.has_own_group { sys::BREAK } else { signal })
+        } else {
+            // With the id of a process that is not attached, the event can reach the whole console.
+            self.has_own_group
+                && hearers.contains(&self.command.pid)
+                && (!self.may_break_away || strangers.iter().all(is_older))
+                && sys::send_break(self.command.pid)
+        };
+        self.told.extend(told.into_iter().map(|(process, _)| process).filter(|_| is_sent));
+    }
+
+    fn oldest_leftover(&self) -> Option<Process> {
+        let mut living = members(&self.job);
+        let _kept_on_doubt = channel::remove_supervisors(&mut living);
+        living.into_iter().map(|(process, _)| process).min_by_key(|it| birth_order(&it.marker))
+    }
+
+    /// The command or, once that has exited, the oldest leftover.
+    pub fn addressee(&mut self) -> Option<Process> {
+        if !self.has_exited {
+            return Some(Process::new(self.command, None));
+        }
+        self.heir = self.heir.take().or_else(|| self.oldest_leftover()?.pinned().ok());
+        self.heir.as_ref().map(Process::unpinned)
+    }
+}
+
+impl Facts for Descendants {
+    /// A daemon is what has broken away, so every choice of processes is the whole job.
+    fn living(&self, _whom: Whom) -> Vec<Relative> {
+        members(&self.job)
+    }
+
+    fn command(&self) -> Option<Pid> {
+        let heir = || self.heir.as_ref().map(Process::pid);
+        let oldest = || self.oldest_leftover().map(|leftover| leftover.pid());
+        (!self.has_exited).then_some(self.command.pid).or_else(heir).or_else(oldest)
+    }
+
+    fn told(&self) -> Vec<Pid> {
+        let living = self.told.iter().filter(|process| !process.has_ended().unwrap_or(false));
+        living.map(Process::pid).collect()
+    }
+
+    fn cleanup(&self) -> Option<Pid> {
+        self.cleanup.as_ref().and_then(|cleanup| Pid::new(cleanup.child.id()))
+    }
+
+    fn usage(&self) -> (Duration, u64) {
+        let (time, peak) = self.job.usage();
+        let running = living_pids(&self.job).flat_map(sys::load).map(|(time, _)| time).sum();
+        (time.saturating_sub(running), peak)
+    }
+}

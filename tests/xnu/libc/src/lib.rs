@@ -26,10 +26,10 @@ pub use proc_info::{dlsym, proc_pidfdinfo, proc_pidinfo};
 pub use process::{Parent, Process, gettimeofday, pidfd};
 pub use signals::{PENDING_BEFORE_KQUEUE, SENT_TO_SELF, bit, linux_set};
 pub use signals::{SIGEMT, kill, sigpending, sigprocmask, sigset_t, waitid};
-pub use sockets::{LOCAL_PEERPID, SOL_LOCAL, getpeereid, getsockopt};
+pub use sockets::{LOCAL_PEERPID, SOL_LOCAL, getpeereid, getsockopt, send};
 pub use sysctl::{CTL_KERN, KERN_PROC, KERN_PROC_ALL, KERN_PROC_PGRP, KERN_PROC_PID};
 pub use sysctl::{KERN_PROCARGS2, gethostuuid, sysctl, sysctlbyname};
-pub use usage::{RUSAGE_INFO_V4, mach_timebase_info, proc_pid_rusage, rusage_info_v4};
+pub use usage::{RUSAGE_INFO_V4, mach_timebase_info, proc_pid_rusage, rusage_info_v4, wait4};
 
 /// A Seatbelt profile can refuse `kern.proc.all`, `proc_listpids` and `proc_pidinfo`. macOS lacks
 /// `proc_signal_with_audittoken` before 14.2, and `p_orig_ppidversion` before 15.4.

@@ -38,3 +38,19 @@ pub unsafe fn getsockopt(
     let peer = if is_closed { Err(ENOTCONN) } else { peer(socket) };
     returned(peer.map(|peer| unsafe { value.cast::<c_int>().write(peer.pid) }).map(|()| 0), -1)
 }
+
+/// `sosend` with `PIPSIZ`: a local stream holds 8 KiB, where Linux's holds 208.
+pub unsafe fn send(socket: c_int, bytes: *const c_void, length: usize, flags: c_int) -> isize {
+    // Linux doubles it.
+    let (room, size): (c_int, _) = (4096, size_of::<c_int>() as socklen_t);
+    unsafe {
+        linux::setsockopt(
+            socket,
+            linux::SOL_SOCKET,
+            linux::SO_SNDBUF,
+            (&raw const room).cast(),
+            size,
+        );
+        linux::send(socket, bytes, length, flags)
+    }
+}

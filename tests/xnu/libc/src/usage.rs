@@ -3,7 +3,7 @@
 
 use std::ptr::null_mut;
 
-use linux::{EINVAL, EPERM, c_int, c_void};
+use linux::{EINVAL, EPERM, c_int, c_void, rusage};
 
 use crate::{Process, is_refused, returned};
 
@@ -58,8 +58,17 @@ pub unsafe fn proc_pid_rusage(pid: c_int, flavour: c_int, buffer: *mut *mut c_vo
 fn peak_of_zombie(pid: c_int) -> u64 {
     let (call, peek) = (linux::SYS_waitid, linux::WEXITED | linux::WNOHANG | linux::WNOWAIT);
     unsafe {
-        let mut usage: linux::rusage = std::mem::zeroed();
+        let mut usage: rusage = std::mem::zeroed();
         linux::syscall(call, linux::P_PID, pid, null_mut::<c_void>(), peek, &raw mut usage);
         usage.ru_maxrss as u64 * 1024
+    }
+}
+
+/// `wait4_nocancel`, in kern_exit.c. `proc_exit` has put `ru_maxrss` in bytes.
+pub unsafe fn wait4(pid: c_int, status: *mut c_int, flags: c_int, usage: *mut rusage) -> c_int {
+    unsafe {
+        let reaped = linux::wait4(pid, status, flags, usage);
+        (*usage).ru_maxrss *= 1024;
+        reaped
     }
 }

@@ -297,7 +297,7 @@ def test_a_caller_that_cannot_be_verified_is_followed_if_it_is_the_parent(spawn,
         own = f"/proc/{os.getpid()}/task/{os.getpid()}/ns"
         libc.call("mount", b"none", own.encode(), b"tmpfs", 0, b"")
         assert hp.check(os.getpid(), hp.process_marker()).reason == "unreadable"
-        server = subprocess.Popen(launcher + hp.supervised(argv), stdin=-3, stdout=-1)
+        server = subprocess.Popen(launcher + hp.supervised(argv, linger=0), stdin=-3, stdout=-1)
         int(server.stdout.readline().split()[-1])
     """
     server = psutil.Process(caller(code, argv=command("a"), launcher=launcher))
@@ -306,7 +306,7 @@ def test_a_caller_that_cannot_be_verified_is_followed_if_it_is_the_parent(spawn,
         assert "outlive its owner" in caller.stderr() and state(server)
     else:
         wait_until(lambda: not state(server))
-        assert caller.stderr() == ""
+        assert "the owner is gone" in caller.stderr()
 
 
 @pytest.mark.posix

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.isolated
 
 
 def supervisor(scope):
-    return functools.partial(supervised, grace=0.05, scope=scope)
+    return functools.partial(supervised, grace=0.05, linger=0, scope=scope)
 
 
 @pytest.mark.parametrize("shape", SHAPES)

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import psutil
 
+import hermes_procid
+
 from .actors import PYTHON
 from .waiting import PATIENCE, wait_until  # noqa: F401
 
@@ -36,11 +38,11 @@ def state(process):
 class Family:
     """A tree whose members are all ready. `family[path]` is a member's PID.
 
-    `wrap` turns the command into the argv to spawn, and `options` go to `Popen`.
+    `wrap` turns the command into the argv to spawn, and `options` go to the class `popen`.
     """
 
-    def __init__(self, *members, wrap=list, **options):
-        self.popen = subprocess.Popen(
+    def __init__(self, *members, wrap=list, popen=None, **options):
+        self.popen = (popen or subprocess.Popen)(
             wrap(command(*members)), stdin=subprocess.PIPE, stdout=subprocess.PIPE, **options
         )
         self._members = {}
@@ -97,3 +99,23 @@ class Family:
             with contextlib.suppress(psutil.NoSuchProcess):
                 member.kill()
         self.popen.__exit__(*exception)
+
+
+class Kept(Family):
+    """A family that our `Popen` has started. With `assigned`, it starts the wrapper."""
+
+    def __init__(self, *members, assigned=False, **options):
+        ours, plain = hermes_procid.Popen, subprocess.Popen
+        subprocess.Popen = ours if assigned else plain
+        try:
+            super().__init__(*members, popen=ours, **options)
+        finally:
+            subprocess.Popen = plain
+
+    def keeper(self):
+        return psutil.Process(self.popen.process.pid).parent()
+
+    def fates(self):
+        """The outcome's leftovers, by their paths."""
+        paths = {member.pid: path for path, member in self._members.items()}
+        return {paths[each.pid]: each.fate for each in self.popen.outcome.leftovers}

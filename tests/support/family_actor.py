@@ -7,6 +7,7 @@ process. A member prints `PATH ready PID` once its traits hold and its children 
     polite   prints `PATH term PID` on TERM, and exits
     note     prints that on TERM, and goes on
     heir     as `note`, and then starts a child, `PATH/heir`, which ignores TERM
+    nohup    ignores HUP
     setsid   has a session of its own
     setpgid  has a process group of its own
     orphan   is forked twice, so its parent has ended
@@ -151,6 +152,8 @@ def live(path):
     traits = MEMBERS[path]
     if "setsid" in traits:
         os.setsid()
+    if "nohup" in traits:
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
     if "setpgid" in traits:
         os.setpgid(0, 0)
     if "closed" in traits or "untagged" in traits:

@@ -39,6 +39,12 @@ class Cast:
     server: int
     owner_stdin: int
     server_stdin: int
+    pids: dict[str, int]
+
+    def is_alive(self, name):
+        with contextlib.suppress(OSError):
+            return b") Z " not in Path(f"/proc/{self.pids[name]}/stat").read_bytes()
+        return False
 
 
 def _exit_command(cast):
@@ -75,7 +81,7 @@ class Outcome:
 
 def run_cell(
     supervise: Callable[[list[str]], list[str]],
-    cause: str,
+    cause: str | Callable[[Cast], None],
     shape: str,
     *,
     settle: float = 30.0,
@@ -100,8 +106,10 @@ def run_cell(
             if "stop" in member.partition("=")[2]:
                 _wait_stopped(pids[member.partition("=")[0]])
         names = {pid: name for name, pid in pids.items() if name != "supervisor"}
-        cast = Cast(owner, pids["supervisor"], pids["server"], owner_stdin[1], server_stdin[1])
-        CAUSES[cause](cast)
+        cast = Cast(
+            owner, pids["supervisor"], pids["server"], owner_stdin[1], server_stdin[1], pids
+        )
+        CAUSES.get(cause, cause)(cast)
 
         deadline = time.monotonic() + settle
         while True:

@@ -14,12 +14,16 @@ from .waiting import PATIENCE
 CTRL_C, CTRL_Z, CTRL_BACKSLASH = "\x03", "\x1a", "\x1c"
 
 
+def _log_in(argv, terminal, **options):
+    return subprocess.Popen(argv, preexec_fn=lambda: os.login_tty(terminal), **options)
+
+
 class Terminal:
     """Runs `argv` as the leader of a session whose controlling terminal this is."""
 
-    def __init__(self, argv, **options):
+    def __init__(self, argv, start=_log_in, **options):
         self.master, slave = os.openpty()
-        self.popen = subprocess.Popen(argv, preexec_fn=lambda: os.login_tty(slave), **options)
+        self.popen = start(argv, slave, **options)
         os.close(slave)
         self._unread = ""
 

@@ -68,8 +68,8 @@ def _complete(
     keeper, exchange = start(Options(keywords, timeout), keywords), None
     try:
         child = keeper.child
-        stdin, outputs = (
-            (child.stdin, [child.stdout, child.stderr]) if reads else (None, [None, None])
+        stdin, *outputs = (
+            it if reads else None for it in (child.stdin, child.stdout, child.stderr)
         )
         try:
             exchange = Exchange(keeper, stdin, outputs, input)

@@ -70,6 +70,12 @@ def close_all(streams: list[Stream]) -> None:
             stream.close()
 
 
+def is_assigned() -> bool:
+    """Whoever calls us as `subprocess.Popen` may reap `pid`, which must then be our child."""
+    assigned: object = subprocess.Popen
+    return isinstance(assigned, type) and issubclass(assigned, Popen)
+
+
 def _deadline(timeout: float | None) -> float:
     limit = time_limit(timeout)
     return math.inf if limit is None else time.monotonic() + limit
@@ -92,9 +98,7 @@ class Popen(_Base):  # type: ignore[valid-type, misc]
 
     def __init__(self, *popenargs: Any, **keywords: Any) -> None:
         keywords = by_name(popenargs, keywords)
-        options, assigned = Options(keywords), subprocess.Popen
-        # Whoever calls us under that name may reap `pid`, which must then be our child.
-        with_front = isinstance(assigned, type) and issubclass(assigned, Popen)
+        options, with_front = Options(keywords), is_assigned()
         self._keeper = keeper = start(options, keywords, with_front=with_front, spawn=self._spawn)
         self.args, child = keywords["args"], keeper.child
         self.pid = child.pid if with_front else self.process.pid

@@ -5,6 +5,8 @@ import os
 import re
 import signal
 import subprocess
+import time
+from subprocess import PIPE
 
 import psutil
 import pytest
@@ -12,6 +14,7 @@ import pytest
 from hermes_procid import _executable
 from support import kernels
 from support.actors import PYTHON, Actor
+from support.commands import cli_run, python
 from support.family import state, wait_until
 from support.forks import in_fork
 from support.namespaces import CONTAINER
@@ -30,10 +33,6 @@ def same(scenario, *arguments):
     direct = scenario(list, *arguments)
     assert scenario(wrapped, *arguments) == direct
     return direct
-
-
-def python(code, *arguments):
-    return [PYTHON, "-ISc", code, *map(str, arguments)]
 
 
 SPAWNS = {"plain": {}, "group": {"process_group": 0}, "session": {"start_new_session": True}}
@@ -84,7 +83,7 @@ def test_every_catchable_signal_arrives_once(how, to):
 def test_a_signal_with_its_default_action_is_the_status(how, name):
     def scenario(wrap):
         with subprocess.Popen(
-            wrap(["sh", "-c", "echo; exec sleep 600"]), stdout=-1, **how
+            wrap(["sh", "-c", "echo; exec sleep 600"]), stdout=PIPE, **how
         ) as child:
             child.stdout.readline()
             child.send_signal(signal.Signals[name])
@@ -103,7 +102,7 @@ def test_int_to_the_group_of_its_pid_reaches_the_commands_children(how):
     """
 
     def scenario(wrap):
-        with subprocess.Popen(wrap(python(code)), stdout=-1, **how) as child:
+        with subprocess.Popen(wrap(python(code)), stdout=PIPE, **how) as child:
             child.stdout.readline()
             os.killpg(os.getpgid(child.pid), signal.SIGINT)
             return child.stdout.read(), child.wait()
@@ -158,7 +157,7 @@ def test_a_pipe_reaches_eof_when_the_command_closes_it(fd):
         reader, writer = os.pipe()
         argv = wrap(python(f"import os; os.close({fd}); os.read(0, 1)"))
         options = {"preexec_fn": lambda: os.dup2(writer, fd), "close_fds": False}
-        with subprocess.Popen(argv, stdin=-1, **options) as child, open(reader) as pipe:
+        with subprocess.Popen(argv, stdin=PIPE, **options) as child, open(reader) as pipe:
             os.close(writer)
             return pipe.read(), child.poll()
 
@@ -207,25 +206,13 @@ def test_the_caller_sees_a_stop_and_a_continue(how):
     assert same(scenario) == (signal.SIGSTOP, (0, "", ""))
 
 
-# The kernel does not report a change of group, so the wrapper looks for one as the command starts.
-PAST_THE_FIRST_CHECKS = 0.5
-
-
-def has_members(group):
-    try:
-        os.killpg(group, 0)
-    except ProcessLookupError:
-        return False
-    return True
-
-
 @pytest.mark.parametrize("name", ["SIGSTOP", "SIGTSTP"])
 def test_a_job_that_starts_a_group_late_and_stops_can_be_continued(name):
     """As an inner shell's `suspend`, and then `fg`."""
 
     def scenario(wrap):
         with Actor(wrap([]), process_group=0) as command:
-            command(f"time.sleep({PAST_THE_FIRST_CHECKS}); os.setpgid(0, 0)")
+            command("os.setpgid(0, 0)")
             command.start(f"os.killpg(0, signal.{name}); say('continued')")
             stop = os.waitpid(command.popen.pid, os.WUNTRACED)[1]
             os.killpg(command.popen.pid, signal.SIGCONT)
@@ -234,19 +221,58 @@ def test_a_job_that_starts_a_group_late_and_stops_can_be_continued(name):
     assert same(scenario) == (signal.Signals[name], "continued", (0, "", ""))
 
 
-def test_a_job_that_starts_a_group_after_a_slow_start_gets_the_groups_signals():
-    def scenario(wrap):
-        with Actor(wrap([]), process_group=0) as command:
-            command(f"""
-                end = time.monotonic() + {PAST_THE_FIRST_CHECKS}
-                while time.monotonic() < end: pass
-                os.setpgid(0, 0)
-            """)
-            wait_until(lambda: has_members(command.popen.pid))
-            os.killpg(command.popen.pid, signal.SIGTERM)
-            return command.popen.wait()
+STARTS_A_GROUP = """if 1:
+    import os, time
+    os.getsid(0) == os.getpid() or os.setpgid(0, 0)
+    print(flush=True)
+    time.sleep(600)
+"""
 
-    assert same(scenario) == -signal.SIGTERM
+
+@pytest.mark.parametrize("how", [SPAWNS["group"], SPAWNS["session"]], ids=["group", "session"])
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGKILL"])
+def test_a_job_that_starts_a_group_late_gets_the_groups_signals(how, name):
+    def scenario(wrap):
+        argv = wrap(["sh", "-c", 'sleep 0.3; exec "$@"', "sh", *python(STARTS_A_GROUP)])
+        with subprocess.Popen(argv, stdout=PIPE, **how) as child:
+            child.stdout.readline()
+            os.killpg(child.pid, signal.Signals[name])
+            return child.stdout.read(), child.wait()
+
+    assert same(scenario) == (b"", -signal.Signals[name])
+
+
+@pytest.mark.linux
+def test_a_burst_of_queued_signals_arrives_whole_and_so_does_a_later_term():
+    code = """if 1:
+        import signal as s
+        s.pthread_sigmask(s.SIG_BLOCK, {s.SIGRTMIN, s.SIGTERM})
+        print(flush=True)
+        print(sum(s.sigwait({s.SIGRTMIN}) > 0 for _ in range(3000)), s.sigwait({s.SIGTERM}))
+    """
+
+    def scenario(wrap):
+        with subprocess.Popen(wrap(python(code)), stdout=PIPE) as child:
+            child.stdout.readline()
+            for number in [signal.SIGRTMIN] * 3000 + [signal.SIGTERM]:
+                os.kill(child.pid, number)
+            return child.stdout.read()
+
+    assert same(scenario) == b"3000 15\n"
+
+
+def test_under_nohup_a_job_outlives_its_shell(follow):
+    def scenario(wrap):
+        argv = wrap(python("import os; print(os.getpid(), flush=True); print(input())"))
+        script = 'exec 3<&0; nohup "$@" <&3 2>/dev/null & wait'
+        with subprocess.Popen(["sh", "-c", script, "sh", *argv], stdin=PIPE, stdout=PIPE) as shell:
+            follow(int(shell.stdout.readline()))
+            shell.kill()
+            shell.wait()
+            time.sleep(0.2)
+            return shell.communicate(b"alive\n")[0]
+
+    assert scenario(list) == scenario(lambda argv: cli_run("--linger", 0, *argv)) == b"alive\n"
 
 
 # On a terminal, under an interactive bash.

@@ -1,0 +1,242 @@
+"""A timeout, `stop()`, Ctrl+C or the owner's death ends everything, and asks first."""
+
+import os
+import signal
+import socket
+import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
+from subprocess import PIPE
+
+import psutil
+import pytest
+
+import hermes_procid as hp
+from hermes_procid import contained, process_marker, run
+from support import kernels
+from support.commands import FOREVER, appends, python
+from support.family import Family, Kept, ample_grace, command, state, wait_until
+from support.kernels import every_kernel, kernel  # noqa: F401
+
+pytestmark = kernels.contained
+
+
+@every_kernel
+def test_after_a_timeout_everything_has_ended_and_its_port_is_free():
+    serve = "import socket, time; s = socket.create_server(('127.0.0.1', 0)); "
+    serve += "print(s.getsockname()[1], flush=True); time.sleep(600)"
+    code = "import subprocess, sys; subprocess.call(sys.argv[1:], start_new_session=True)"
+    grace = FOREVER * (os.name == "posix")
+    with pytest.raises(subprocess.TimeoutExpired) as raised:
+        run(python(code, *python(serve)), stdout=PIPE, timeout=ample_grace(), grace=grace)
+    socket.create_server(("127.0.0.1", int(raised.value.stdout))).close()
+    assert raised.value.outcome.reason == "timeout"
+
+
+@pytest.mark.posix
+def test_a_timeout_asks_with_the_stop_signal_and_reads_what_the_command_then_writes():
+    script = "trap 'head -c 300000 /dev/zero; exit 3' USR1; sleep 600 & wait"
+    with pytest.raises(subprocess.TimeoutExpired) as raised:
+        run(
+            script,
+            shell=True,
+            stdout=PIPE,
+            timeout=ample_grace(),
+            stop_signal="USR1",
+            grace=FOREVER,
+        )
+    assert (raised.value.outcome.returncode, len(raised.value.stdout)) == (3, 300000)
+
+
+@pytest.mark.posix
+@pytest.mark.parametrize(
+    ("script", "options", "is_late"),
+    [
+        ("sleep 600 >/dev/null & exit 7", {}, False),
+        ("sleep 600 & exit 7", {}, True),
+        ("sleep 600 & exit 7", {"leftovers": "keep"}, False),
+        ("sleep 600 >/dev/null & exit 7", {"leftovers": "wait"}, True),
+        ("sleep 1.3 & exit 7", {"leftovers": "end"}, False),
+        ("exit 7", {"cleanup": ["sleep", "1.3"]}, False),
+        ("sleep 1.6 & exit 7", {"cleanup": ["sleep", "1.3"]}, False),
+    ],
+)
+def test_the_timeout_runs_only_while_the_call_waits_for_the_command(script, options, is_late):
+    try:
+        result = run(script, shell=True, stdout=PIPE, timeout=1, linger=FOREVER, **options)
+    except subprocess.TimeoutExpired as error:
+        result = error
+    assert (result.outcome.reason, result.outcome.returncode) == (
+        "timeout" if is_late else "exited",
+        7,
+    )
+    assert isinstance(result, subprocess.TimeoutExpired) == is_late
+    assert not is_late or [each.fate for each in result.outcome.leftovers] == ["terminated"]
+    hp.terminate_trees(result.outcome.leftovers)
+
+
+def test_a_timeout_of_wait_or_communicate_ends_nothing():
+    with Kept("a=listen") as family:
+        for waits in (family.popen.wait, lambda timeout: family.popen.communicate(None, timeout)):
+            assert family.living() == ["a"]
+            family.popen.stdin, stdin = None, family.popen.stdin
+            with pytest.raises(subprocess.TimeoutExpired):
+                waits(0.05)
+            family.popen.stdin = stdin
+        family.tell(7)
+        assert (family.popen.communicate()[0], family.popen.returncode) == (b"", 7)
+
+
+@pytest.mark.posix
+@pytest.mark.parametrize("cause", ["stop", "owner", "timeout"])
+def test_the_command_alone_is_asked_first_and_can_drain_its_workers(sleeper, cause):
+    members = ["a=note,listen", "a/b=polite,setsid"]
+    options = {"owner": process_marker(sleeper.pid), "linger": 0, "grace": FOREVER}
+    if cause == "timeout":
+        family = Family(*members, wrap=lambda it: contained(it, timeout=ample_grace(), **options))
+    else:
+        family = Kept(*members, **options)
+    with ThreadPoolExecutor() as pool, family:
+        if cause != "timeout":
+            pool.submit(family.popen.stop if cause == "stop" else sleeper.kill)
+        assert family.hear() == ("a", "term")
+        time.sleep(0.1)
+        assert family.living() == ["a", "a/b"]
+        family.tell(7)
+        assert family.drain() == ["a", "a/b"]
+        assert family.popen.wait() == (124 if cause == "timeout" else 7)
+
+
+@pytest.mark.posix
+@pytest.mark.parametrize(
+    ("traits", "options", "grace", "status"),
+    [
+        ("", {}, None, -15),
+        ("", {"stop_signal": "int"}, None, -2),
+        ("ignore", {"grace": 0.05}, None, -9),
+        ("ignore", {}, 0.05, -9),
+        ("stop", {}, None, -15),
+    ],
+)
+def test_stop_returns_the_status(traits, options, grace, status):
+    with Kept(f"a={traits}", "a/b=setsid", **{"grace": FOREVER} | options) as family:
+        child = family.popen
+        assert (child.stop(grace), family.living(), child.stop()) == (status, [], status)
+        assert (child.outcome.reason, family.fates()) == ("stopped", {"a/b": "terminated"})
+
+
+@pytest.mark.posix
+@pytest.mark.parametrize("assigned", [False, True])
+def test_repeated_requests_to_end_do_not_kill_the_supervisor(tmp_path, assigned):
+    options = {"grace": FOREVER, "cleanup": appends(tmp_path / "log"), "assigned": assigned}
+    with Kept("a", "a/b=note,listen", **options) as family:
+        family.popen.terminate()
+        assert family.hear() == ("a/b", "term")
+        for _ in range(1000):
+            family.popen.kill()
+        family.tell(0)
+        assert (family.popen.wait(), family.drain()) == (-signal.SIGTERM, ["a/b"])
+        assert (tmp_path / "log").read_text() == "ran"
+
+
+@pytest.mark.posix
+@pytest.mark.parametrize("presses", [1, 2])
+def test_ctrl_c_asks_first_and_a_second_one_kills_everything(spawn, tmp_path, presses):
+    os.mkfifo(reports := tmp_path / "reports")
+    caller = spawn()
+    code = """
+        try: hp.run(argv, stdout=open(reports, "w"), grace=grace, cleanup=cleanup)
+        except KeyboardInterrupt: say("interrupted")
+    """
+    grace, cleanup = (
+        (FOREVER, ["sleep", "20"]) if presses == 2 else (0.05, appends(tmp_path / "log"))
+    )
+    argv = command("a=note", "a/b=ignore,setsid")
+    caller.start(code, argv=argv, reports=str(reports), grace=grace, cleanup=cleanup)
+    with open(reports) as lines:
+        members = [psutil.Process(int(lines.readline().split()[2])) for _ in "ab"]
+        keeper = min(members, key=lambda it: it.pid).parent()
+        wait_until(lambda: state(psutil.Process(caller.pid)) == "sleeping")
+        os.kill(caller.pid, signal.SIGINT)
+        assert lines.readline().startswith("a term")
+        if presses == 2:
+            os.kill(caller.pid, signal.SIGINT)
+        assert (caller.hear(), list(map(state, members))) == ("interrupted", [None] * 2)
+    if presses == 2:
+        wait_until(keeper.children)
+        keeper.children()[0].kill()
+    else:
+        assert (tmp_path / "log").read_text() == "ran"
+
+
+@pytest.mark.parametrize("owner", ["the caller", "nobody"])
+def test_the_command_ends_with_its_caller_unless_it_has_no_owner(actor, owner):
+    code = """
+        child = hp.Popen(argv, stdout=subprocess.PIPE, linger=0, **options)
+        int(child.stdout.readline().split()[-1])
+    """
+    options = {"owner": False} if owner == "nobody" else {}
+    server = psutil.Process(actor(code, argv=command("a"), options=options))
+    actor.kill()
+    if options:
+        time.sleep(0.2)
+        assert state(server)
+        server.kill()
+    wait_until(lambda: not state(server))
+    assert ("the owner is gone" in actor.stderr()) == (not options)
+
+
+@pytest.mark.posix
+def test_after_kill_of_the_wrapper_wait_and_poll_wait_for_the_rest(tmp_path):
+    options = {"grace": FOREVER, "cleanup": appends(tmp_path / "log"), "assigned": True}
+    with Kept("a=note", "a/b=note,listen", **options) as family:
+        os.kill(family.popen.pid, signal.SIGKILL)
+        assert family.hear() == ("a/b", "term")
+        with pytest.raises(subprocess.TimeoutExpired):
+            family.popen.wait(0.1)
+        assert family.popen.poll() is None
+        family.tell(0)
+        assert (family.popen.wait(), family.drain()) == (-signal.SIGKILL, ["a/b"])
+        assert (tmp_path / "log").read_text() == "ran"
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize("when", ["running", "stopping", "in the grace", "cleaning"])
+def test_if_the_keeper_is_killed_the_front_does_the_rest_and_nothing_twice(tmp_path, sleeper, when):
+    os.mkfifo(fifo := tmp_path / "fifo")
+    options = {"grace": 1, "linger": 0, "owner": process_marker(sleeper.pid), "cwd": tmp_path}
+    options |= {"cleanup": ["sh", "-c", "echo ran >>log; cat fifo"], "assigned": True}
+    with Kept("a=note,listen", "a/b=note", **options) as family:
+        keeper = family.keeper()
+
+        def reach(phase):
+            if phase == when:
+                wait_until(lambda: state(keeper) == "sleeping")
+                keeper.kill()
+                wait_until(lambda: not state(keeper))
+
+        reach("running")
+        sleeper.kill()
+        assert family.hear() == ("a", "term")
+        reach("stopping")
+        family.tell(7)
+        assert family.hear() == ("a/b", "term")
+        reach("in the grace")
+        with open(fifo, "w"):
+            reach("cleaning")
+        assert (family.popen.wait(), family.drain()) == (7, ["a", "a/b"])
+        assert (tmp_path / "log").read_text() == "ran\n"
+
+
+@pytest.mark.linux
+def test_a_front_that_had_children_before_its_exec_signals_none_of_their_orphans(follow):
+    script = 'exec 3<&0; (sleep 600 & echo $! >&2; read line <&3) >/dev/null & exec "$@"'
+    wrap = lambda argv: ["sh", "-c", script, "sh", *contained(argv)]  # noqa: E731
+    with Family("a", "a/b", wrap=wrap, stderr=PIPE) as family:
+        stranger = follow(int(family.popen.stderr.readline()))
+        parent = stranger.parent()
+        family.tell(0)
+        wait_until(lambda: not state(parent))
+        psutil.Process(family["a"]).parent().kill()
+        family.popen.wait()
+        assert state(stranger) and family.living() == []

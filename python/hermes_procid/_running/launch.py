@@ -35,8 +35,8 @@ def launch(
     passed = _passed_descriptors(keywords)
     executable = argv[0]
     ours, *keepers = socket_pair()
+    channel, child = Channel(ours), None
     try:
-        channel = Channel(ours)
         argv += ["--channel", str(keepers[0])]
         if keywords.get("user") is not None and os.path.exists("/proc/self/fd"):
             # That user may be unable to reach the package, as in a venv under /root.
@@ -46,7 +46,8 @@ def launch(
             fork = _Forks(argv, command, program, keywords, passed, keepers)
             keywords["preexec_fn"] = fork.with_front if with_front else fork.alone
         keywords |= {"close_fds": True, "pass_fds": (*passed, *keepers)}
-        return spawn([*argv, "--", *command], **keywords), channel, program
+        child = spawn([*argv, "--", *command], **keywords)
+        return child, channel, program
     except OSError as error:
         if error.filename in (executable, argv[0]) and error.errno in _CANNOT_RUN:
             raise RuntimeError(
@@ -57,6 +58,8 @@ def launch(
             error.filename = program
         raise
     finally:
+        if child is None:
+            channel.close()  # Or the exception's traceback would keep it open.
         for fd in keepers:
             os.close(fd)
 

@@ -203,13 +203,19 @@ def test_mypy_sees_what_users_write(tmp_path):
         reveal_type(hp.Popen(["x"]).process.pid)
         hp.run(["x"], grase=1)
         hp.supervised(["x"], scope="world")
+        async def main() -> None:
+            reveal_type((await hp.run_async(["x"], text=True, timeout=1)).stdout)
+            async with hp.open_process(["x"], leftovers="keep") as child:
+                reveal_type((await child.communicate())[0])
+            hp.open_process(["x"], timeout=1)
     """
     (tmp_path / "user.py").write_text(textwrap.dedent(code))
     argv = [sys.executable, "-m", "mypy", "--strict", "user.py"]
     output = subprocess.run(argv, cwd=tmp_path, capture_output=True, text=True).stdout
     revealed = re.findall(r'Revealed type is "(?:builtins\.)?(.*)"', output)
-    assert revealed == ["Literal['after bool']?", "str", "bytes", "str", "int"], output
-    assert set(re.findall(r"user.py:(\d+): error", output)) == {"9", "10"}, output
+    expected = ["Literal['after bool']?", "str", "bytes", "str", "int", "str", "bytes"]
+    assert revealed == expected, output
+    assert set(re.findall(r"user.py:(\d+): error", output)) == {"9", "10", "15"}, output
 
 
 @needs("_testcapi")

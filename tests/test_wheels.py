@@ -90,7 +90,8 @@ def test_a_wheel_is_abi3_or_free_threaded_and_has_no_dependency(wheel):
     python, abi, _ = tags(wheel)
     assert (python, abi) == ("cp311", "abi3") or abi == f"{python}t"
     assert metadata["Requires-Python"] == ">=3.11"
-    assert metadata["Requires-Dist"] is None
+    assert [each for each in metadata.get_all("Requires-Dist") if "extra ==" not in each] == []
+    assert metadata.get_all("Provides-Extra") == ["async"]
     assert metadata["License-Expression"] == "MIT"
 
 

@@ -27,6 +27,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Literal
 
+    from ._async import AsyncProcess, open_process, run_async
     from ._outcome import Leftover, Outcome
     from ._records import PidFile, find_tagged, tagged_env
     from ._running import Popen, call, check_call, check_output, contained, run
@@ -39,6 +40,8 @@ else:
         """Import the parts that need `subprocess` or `weakref` on their first use."""
         if name in ("Popen", "call", "check_call", "check_output", "contained", "run"):
             from . import _running as module
+        elif name in ("AsyncProcess", "open_process", "run_async"):
+            from . import _async as module
         elif name in ("Leftover", "Outcome"):
             from . import _outcome as module
         elif name in ("PidFile", "find_tagged", "tagged_env"):
@@ -53,6 +56,7 @@ else:
 
 __all__ = [
     "AlreadyRunningError",
+    "AsyncProcess",
     "Leftover",
     "Outcome",
     "PidFile",
@@ -72,8 +76,10 @@ __all__ = [
     "getppid_watch",
     "is_gone",
     "is_same_process",
+    "open_process",
     "process_marker",
     "run",
+    "run_async",
     "stable_start_time",
     "supervised",
     "tagged_env",

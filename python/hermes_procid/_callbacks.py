@@ -137,7 +137,7 @@ def wait_gone_async(self: Process) -> Coroutine[object, object, bool]:
 
 async def _wait_gone(process: Process) -> bool:
     trio = sys.modules.get("trio")
-    if trio and _is_in_task(trio.lowlevel.current_task):
+    if trio and is_in_task(trio.lowlevel.current_task):
         gone, call_soon = trio.Event(), trio.lowlevel.current_trio_token().run_sync_soon
     else:
         import asyncio
@@ -156,7 +156,7 @@ async def _wait_gone(process: Process) -> bool:
     return True
 
 
-def _is_in_task(current_task: Callable[[], object]) -> bool:
+def is_in_task(current_task: Callable[[], object]) -> bool:
     try:
         current_task()
     except RuntimeError:

@@ -7,7 +7,7 @@ first. They are set on the native classes, since a subclass would slow all the o
 
 import os
 import sys
-from _collections_abc import Iterable
+from _collections_abc import Coroutine, Iterable
 
 from . import _callbacks
 from ._native import Process, TreeReport, Watch
@@ -89,6 +89,24 @@ def terminate_tree(
     return Process._terminate_trees([self], plain(grace), plain(stop_signal), list(spare))
 
 
+def terminate_tree_async(
+    self: Process,
+    grace: float = 3.0,
+    *,
+    stop_signal: int | str | None = None,
+    spare: Iterable[Process] = (),
+) -> Coroutine[object, object, TreeReport]:
+    """`terminate_tree` for asyncio and trio. A cancellation propagates once the tree has ended.
+
+    grace: Seconds between TERM and KILL. A second `task.cancel()` cuts them short.
+    stop_signal: The process itself gets this signal and a grace first.
+    spare: Processes to leave alone, with their descendants.
+    """
+    from . import _loops
+
+    return _loops.terminate_tree(self._share(), plain(grace), plain(stop_signal), list(spare))
+
+
 def terminate_trees(
     processes: "Iterable[Process | Leftover]",
     grace: float = 3.0,
@@ -142,6 +160,6 @@ _add_methods(Watch, wait)
 _add_methods(
     Process,
     *(staticmethod(__new__), staticmethod(from_marker)),
-    *(wait_gone, send_signal, terminate_tree, children),
+    *(wait_gone, send_signal, terminate_tree, terminate_tree_async, children),
     *(_callbacks.on_exit, _callbacks.wait_gone_async),
 )

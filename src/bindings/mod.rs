@@ -36,7 +36,7 @@ mod _native {
     #[pymodule_export]
     use crate::bindings::options::{_owner_options, _seconds_word, _signal_word};
     #[pymodule_export]
-    use crate::bindings::process::Process;
+    use crate::bindings::process::{Hurry, Process};
     #[pymodule_export]
     use crate::bindings::records::{_find_tagged, _pid_file_holder, _tag_variable, Slot};
     #[pymodule_export]

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::io;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use pyo3::exceptions::PyValueError;
@@ -34,6 +35,22 @@ pub struct Process {
 impl From<process::Process> for Process {
     fn from(process: process::Process) -> Self {
         Self { identity: process.unpinned(), open: Mutex::new(Some(process.into())) }
+    }
+}
+
+/// Lets another thread cut short the grace of a `_terminate_trees` that is under way.
+#[pyclass(frozen, name = "_Hurry", module = "hermes_procid._native")]
+pub struct Hurry(AtomicBool);
+
+#[pymethods]
+impl Hurry {
+    #[new]
+    fn new() -> Self {
+        Self(AtomicBool::new(false))
+    }
+
+    fn set(&self) {
+        self.0.store(true, Ordering::Relaxed);
     }
 }
 
@@ -155,11 +172,13 @@ impl Process {
     }
 
     #[staticmethod]
+    #[pyo3(signature = (roots, grace, stop_signal, spare, hurry = None))]
     fn _terminate_trees(
         roots: Vec<Py<Self>>,
         grace: &Any<'_>,
         stop_signal: Option<&Any<'_>>,
         spare: Vec<Py<Self>>,
+        hurry: Option<&Hurry>,
     ) -> PyResult<TreeReport> {
         let (py, grace) = (grace.py(), convert::seconds("grace", grace)?);
         let roots = roots.iter().map(|root| root.get().get()).collect::<PyResult<Vec<_>>>()?;
@@ -168,7 +187,7 @@ impl Process {
         let report = convert::interruptible(py, |check| {
             let trees =
                 Target::trees(roots.iter().map(|root| &**root).collect(), &spared, Some(grace));
-            tree::terminate(Target { stop_signal, ..trees }, check)
+            tree::terminate(Target { stop_signal, hurry: hurry.map(|it| &it.0), ..trees }, check)
         })?;
         let first = roots.first().map_or_else(Pid::current, |root| root.pid());
         Ok(TreeReport(report.map_err(Error::system(first))?))

@@ -23,6 +23,7 @@ mod sessions;
 mod stops;
 
 use std::io;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -53,6 +54,8 @@ pub struct Target<'a> {
     pub grace: Option<Duration>,
     /// Each root alone is ended first, with that signal. The rest then have a grace of their own.
     pub stop_signal: Option<i32>,
+    /// Once another thread sets this, `terminate` gives no more grace.
+    pub hurry: Option<&'a AtomicBool>,
 
     // The rest is for a supervisor, whose only root is itself.
     pub fence: Fence,
@@ -67,7 +70,7 @@ pub struct Target<'a> {
 impl<'a> Target<'a> {
     pub fn trees(roots: Vec<&'a Process>, spared: &'a [Process], grace: Option<Duration>) -> Self {
         let (fence, (stop_signal, strays, adopts, names)) = (Fence::Everything, Default::default());
-        Self { roots, spared, grace, stop_signal, fence, strays, adopts, names }
+        Self { roots, spared, grace, stop_signal, hurry: None, fence, strays, adopts, names }
     }
 }
 
@@ -81,9 +84,13 @@ pub fn list(target: Target<'_>) -> io::Result<Vec<Relative>> {
 
 /// Returns when all have ended, or have been given up.
 pub fn terminate(target: Target<'_>, interrupt: InterruptCheck<'_>) -> io::Result<Report> {
+    let mut hurry = target.hurry;
     let mut roster = Roster::new(target);
     let mut shortage = None;
     loop {
+        if hurry.take_if(|hurry| hurry.load(Ordering::Relaxed)).is_some() {
+            roster.hurry(Duration::ZERO);
+        }
         match roster.advance() {
             Ok(true) => return roster.report(),
             Ok(false) => shortage = None,

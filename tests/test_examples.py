@@ -49,11 +49,12 @@ def test_the_service_script_starts_reports_and_stops_also_after_a_crash(service)
 
 @pytest.mark.posix
 @contained
-def test_the_service_script_reloads(service):
+@pytest.mark.parametrize("form", ["{}", "({}) &"], ids=["foreground", "background"])
+def test_the_service_script_reloads_and_stops_a_server(service, form):
     # A shell cannot trap a signal that it has inherited as ignored.
     server = "trap 'echo reloaded' HUP; echo ready; while :; do sleep 600 & wait; done"
     log = Path(f"{service.path}.log")
-    assert service("start", "sh", "-c", server) == (0, "")
+    assert service("start", "sh", "-c", form.format(server)) == (0, "")
     wait_until(lambda: log.read_text() == "ready\n")
     assert service("reload") == (0, "")
     wait_until(lambda: log.read_text() == "ready\nreloaded\n")

@@ -10,7 +10,7 @@ use crate::model::lifecycle::{Action, Event, Lifecycle, Phase, Whom};
 use crate::model::message::{Paused, Reply, Request};
 use crate::model::outcome::{Ending, Leftover, Outcome, Reason, named};
 use crate::model::pid::Pid;
-use crate::model::record::seconds;
+use crate::model::record::{seconds, shortened};
 use crate::model::supervisor::{CLEANUP_LIMIT, Mode};
 use crate::process::channel::{self, Channel};
 use crate::process::wait::soonest;
@@ -28,6 +28,12 @@ pub trait Facts {
     fn cleanup(&self) -> Option<Pid>;
     /// The processor time and the peak memory in bytes of those that have ended.
     fn usage(&self) -> (Duration, u64);
+}
+
+/// `None` if the process has ended.
+pub fn running(process: &Process) -> Option<Leftover> {
+    let name = process.name().unwrap_or(Some("".into()))?.to_string_lossy().into();
+    Some(Leftover { pid: process.pid(), marker: process.marker, name, fate: Fate::Running })
 }
 
 pub struct Client {
@@ -117,8 +123,7 @@ impl<'a> Desk<'a> {
 
     /// Notes what has become of leftovers that the keeper has ended.
     pub fn note(&mut self, leftovers: Vec<Leftover>) {
-        let again = |old: &Leftover| leftovers.iter().any(|new| new.marker == old.marker);
-        self.ledger.retain(|old| old.fate != Fate::Survived || !again(old));
+        self.ledger.retain(|old| !leftovers.iter().any(|new| new.marker == old.marker));
         self.ledger.extend(leftovers);
     }
 
@@ -129,8 +134,8 @@ impl<'a> Desk<'a> {
             && self.life.is_owner_gone()
             && !std::mem::replace(&mut self.has_blamed_owner, true)
         {
-            let name = self.plan.command[0].display();
-            warn(format_args!("the owner is gone, so {name:.200?} or what it left is ended"));
+            let name = shortened(format_args!("{:?}", self.plan.command[0]), 200);
+            warn(format_args!("the owner is gone, so {name} or what it left is ended"));
         }
     }
 
@@ -303,11 +308,8 @@ impl<'a> Desk<'a> {
         let mut living = facts.living(Whom::Anyone);
         let _kept_on_doubt = channel::remove_supervisors(&mut living);
         living.retain(|(process, _)| !self.ledger.iter().any(|it| it.marker == process.marker));
-        let running = living.iter().filter_map(|(process, _)| {
-            let name = process.name().unwrap_or(Some("".into()))?.to_string_lossy().into();
-            Some(Leftover { pid: process.pid(), marker: process.marker, name, fate: Fate::Running })
-        });
-        let leftovers = self.ledger.iter().cloned().chain(running).collect();
+        let living = living.iter().filter_map(|(process, _)| running(process));
+        let leftovers = self.ledger.iter().cloned().chain(living).collect();
         let (time, max_rss) = facts.usage();
         Outcome {
             cleanup_returncode: self.life.cleanup_ending().map(Ending::returncode),
@@ -336,13 +338,12 @@ impl<'a> Desk<'a> {
         else {
             return;
         };
+        let name = shortened(format_args!("{name:?}"), 200);
         match ending {
             Ending::Exited(0) => {}
-            Ending::Exited(status) => {
-                warn(format_args!("the cleanup {name:?} exited with {status}"))
-            }
+            Ending::Exited(status) => warn(format_args!("the cleanup {name} exited with {status}")),
             Ending::Signalled(signal) => warn(format_args!(
-                "the cleanup {name:?} died of signal {signal} (it is ended after {} s)",
+                "the cleanup {name} died of signal {signal} (it is ended after {} s)",
                 CLEANUP_LIMIT.as_secs()
             )),
         }

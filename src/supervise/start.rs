@@ -7,6 +7,7 @@ use super::{Plan, fail, warn};
 use crate::model::message::{Reply, Step};
 use crate::model::outcome::{Ending, Outcome, Reason};
 use crate::model::pid::Pid;
+use crate::model::record::shortened;
 use crate::model::supervisor::{Mode, NOT_EXECUTABLE, NOT_FOUND, OWN_FAILURE, OWNER_GONE};
 use crate::process::channel::Channel;
 use crate::process::identity::child_marker;
@@ -68,7 +69,10 @@ impl Failure {
             (None, Step::OutcomeFile, Some(path)) => {
                 warn(format_args!("cannot use the outcome file {}: {error}", path.display()));
             }
-            _ => warn(format_args!("cannot run {:.200?}: {error}", plan.command[0].display())),
+            _ => {
+                let name = shortened(format_args!("{:?}", plan.command[0]), 200);
+                warn(format_args!("cannot run {name}: {error}"));
+            }
         }
         match error.kind() {
             _ if step != Step::Exec && plan.rules.mode == Mode::Run => OWN_FAILURE,

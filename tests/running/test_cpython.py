@@ -12,18 +12,18 @@ from support import kernels
 # Some of them expect an empty environment, which has the supervisor's tag on macOS.
 pytestmark = [pytest.mark.slow, pytest.mark.linux, kernels.contained, pytest.mark.timeout(900)]
 
-# These replace private methods of `Popen`, or read `subprocess._active`.
+# These replace private methods of `Popen`, or the `waitpid` that it calls.
 LOOK_INSIDE = {
     "test_call_keyboardinterrupt_no_kill",
     "test_context_manager_keyboardinterrupt_no_kill",
     "test_run_keyboardinterrupt_no_kill",
     "test_repr",
+    "test_stopped",
 }
 # These wait for `.pid` themselves, so they need the wrapper.
 REAP_THE_PID = {
     "test_leak_fast_process_del_killed",
     "test_send_signal_race",
-    "test_stopped",
     "test_zombie_fast_process_del",
 }
 

@@ -78,7 +78,7 @@ def result_of(start, *arguments, **options):
         (["cat"], {"input": b"", "stdin": DEVNULL}),
         (["true"], {"colour": 1}),
         (["true"], {"process_group": "0"}),
-        (["true"], {"process_group": 0, "start_new_session": True}),
+        (["true"], {"process_group": 0, "start_new_session": True, "cwd": None}),
         (["true"], {"preexec_fn": [].pop}),
         (["no-such-command"], {"preexec_fn": int}),
         (["plain"], {"preexec_fn": int, "env": {"PATH": "/nowhere:.:/nowhere"}}),

@@ -177,7 +177,7 @@ class Keeper:
             self.leave_to_reaper()
         else:
             yield from self._childs_exit()
-        status = self.child.returncode
+        status = outcome.returncode if outcome else self.child.returncode
         if not outcome and not self._with_front and (status < 0 or not self.channel.is_lost):
             # The keeper was killed, and nothing could supervise the command any more.
             status = -getattr(signal, "SIGKILL", 9)

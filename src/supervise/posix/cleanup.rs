@@ -12,6 +12,7 @@ use std::time::Duration;
 use super::launch;
 use crate::model::outcome::Ending;
 use crate::model::pid::Pid;
+use crate::model::record::shortened;
 use crate::model::supervisor::{NOT_EXECUTABLE, NOT_FOUND};
 use crate::process::wait::Deadline;
 use crate::supervise::start::Failure;
@@ -49,7 +50,8 @@ impl CleanupOutput {
         };
         let program = Program::new(&plan.cleanup, None).map_err(Failure::from);
         program.and_then(|program| launch::spawn(&program, prepare)).map_err(|Failure(_, error)| {
-            warn(format_args!("cannot run the cleanup {:?}: {error}", plan.cleanup[0]));
+            let name = shortened(format_args!("{:?}", plan.cleanup[0]), 200);
+            warn(format_args!("cannot run the cleanup {name}: {error}"));
             let is_missing = error.kind() == io::ErrorKind::NotFound;
             Ending::Exited(if is_missing { NOT_FOUND } else { NOT_EXECUTABLE })
         })

@@ -6,15 +6,15 @@ use std::time::Duration;
 
 use super::Setup;
 use super::sweep::Sweep;
-use crate::model::kinship::{Fence, birth_order};
+use crate::model::kinship::{Fate, Fence, birth_order};
 use crate::model::lifecycle::Whom;
-use crate::model::outcome::Ending;
+use crate::model::outcome::{Ending, Leftover};
 use crate::model::pid::Pid;
 use crate::model::supervisor::Scope;
 use crate::process::identity::child_marker;
 use crate::process::tree::{self, FindStrays, Target};
 use crate::process::{Process, Relative, channel};
-use crate::supervise::desk::Facts;
+use crate::supervise::desk::{Facts, running};
 use crate::sys::posix::children::{self, Among};
 use crate::sys::posix::groups;
 use crate::sys::{self, Family};
@@ -31,7 +31,7 @@ pub struct Descendants<'a> {
     /// The command's zombie keeps its PID and its group's number from being reused.
     is_reaped: bool,
     /// The leftover that has been signalled in the command's place.
-    pub heir: Option<Process>,
+    heir: Option<(Process, Leftover)>,
     /// The command, or its heir, has had its request to end.
     pub told: Option<Pid>,
     pub cleanup: Option<Pid>,
@@ -180,9 +180,25 @@ impl<'a> Descendants<'a> {
         if self.exit.is_none() {
             return children::signal(Among::Only(self.command), signal).then_some(self.command);
         }
-        self.heir = self.heir.take().or_else(|| self.oldest_leftover());
-        let heir = self.heir.as_ref()?;
-        heir.signal(signal).is_ok().then(|| heir.pid())
+        let described = |it: Process| running(&it).map(|leftover| (it, leftover));
+        self.heir = self.heir.take().or_else(|| self.oldest_leftover().and_then(described));
+        let (heir, leftover) = self.heir.as_mut()?;
+        heir.signal(signal).ok()?;
+        if signal == sys::KILL {
+            leftover.fate = Fate::Killed;
+        } else if [sys::TERM, self.setup.plan.stop_signal].contains(&signal) {
+            leftover.fate = Fate::Terminated;
+        }
+        Some(heir.pid())
+    }
+
+    pub fn has_heir(&self) -> bool {
+        self.heir.is_some()
+    }
+
+    /// The heir, if it has ended. Its fate is `Running` if nobody had asked it to.
+    pub fn take_ended_heir(&mut self) -> Option<Leftover> {
+        Some(self.heir.take_if(|(heir, _)| heir.has_ended().unwrap_or(false))?.1)
     }
 
     pub fn is_stopped(&self) -> bool {
@@ -212,7 +228,7 @@ impl Facts for Descendants<'_> {
     }
 
     fn command(&self) -> Option<Pid> {
-        let heir = || self.heir.as_ref().map(Process::pid);
+        let heir = || self.heir.as_ref().map(|(heir, _)| heir.pid());
         let oldest = || self.oldest_leftover().map(|leftover| leftover.pid());
         self.exit.is_none().then_some(self.command).or_else(heir).or_else(oldest)
     }

@@ -171,7 +171,8 @@ impl<'a> Keeper<'a> {
         if let Some(ending) = self.all.notice_exit() {
             self.desk.feed(Event::Exited(ending));
         }
-        if self.all.heir.take_if(|heir| heir.has_ended().unwrap_or(false)).is_some() {
+        if let Some(heir) = self.all.take_ended_heir() {
+            self.desk.note(Vec::from_iter((heir.fate != Fate::Running).then_some(heir)));
             self.desk.feed(Event::HeirExited);
         }
     }
@@ -367,7 +368,7 @@ impl<'a> Keeper<'a> {
         let is_unreported = life.awaits().is_some_and(|whom| !self.all.reports_end_of(whom));
         let is_urgent = matches!(life.phase(), Phase::Stopping | Phase::Killing | Phase::Settling);
         let polls =
-            polls_owner || may_continue || is_unreported || (is_urgent && self.all.heir.is_some());
+            polls_owner || may_continue || is_unreported || (is_urgent && self.all.has_heir());
         let interval = polls.then_some(if is_urgent { POLL_INTERVAL / 10 } else { POLL_INTERVAL });
         let sweep = self.all.sweep.as_ref().map(|sweep| sweep.pause);
         let timeout = soonest([self.desk.timeout(), interval, sweep, self.backlog_time]);

@@ -1,7 +1,7 @@
 """Waiting, and the rule of cancellation, under asyncio and trio. Nothing here needs anyio.
 
 anyio can wait for the first of several things only by cancelling the other waits. Under asyncio
-that is slow, and a `task.cancel()` that arrives at the same moment can be taken for ours and lost.
+that is slow, and older releases of anyio lose a `task.cancel()` that arrives at the same moment.
 So `Alarm` uses each library's own calls.
 """
 

@@ -1,6 +1,7 @@
 """A cancellation propagates only when everything has ended and `cleanup` has run."""
 
 import asyncio
+import contextlib
 import logging
 import os
 import random
@@ -13,7 +14,8 @@ from subprocess import PIPE
 import anyio
 import pytest
 
-from hermes_procid import open_process, run_async
+from hermes_procid import Process, open_process, run_async
+from support.usage import spare_descriptors
 from support.waiting import wait_until
 
 from .scenes import FOREVER, WAYS, every_way, on_asyncio, until
@@ -35,6 +37,14 @@ MOMENTS = {
     "grace": (f"trap 'reach moment; hold end; exit' TERM; kill $$; {IDLE}", {}),
     "cleanup": ("", {"cleanup": "reach moment; hold end; reach cleaned"}),
 }
+
+
+def after_turns(count):
+    async def moment():
+        for _ in range(count):
+            await anyio.sleep(0)
+
+    return moment
 
 
 def noting_the_end(scene, work, seen):
@@ -88,12 +98,36 @@ async def test_at_each_turn_of_the_loop_from_the_call_on(scene, cancel):
             async with open_process(scene.script("exec sleep 600"), stdout=PIPE, **scene.options):
                 await anyio.sleep_forever()
 
-        async def moment(turns=turns):
-            for _ in range(turns):
-                await anyio.sleep(0)
-
-        await cancel(noting_the_end(scene, work, seen), moment)
+        await cancel(noting_the_end(scene, work, seen), after_turns(turns))
         assert [living for living, _ in seen] == [[]]
+
+
+@every_way
+async def test_while_a_start_fails(cancel):
+    async def work():
+        with contextlib.suppress(FileNotFoundError):
+            await run_async(["no-such-command"], capture_output=True)
+
+    for turns in range(1, 6):
+        await cancel(work, after_turns(turns))
+        assert Process().children() == []
+
+
+async def test_without_a_free_descriptor(scene):
+    with contextlib.ExitStack() as shortage, anyio.CancelScope() as scope:
+        async with open_process(["sleep", "600"], stdout=PIPE, **scene.options) as child:
+            shortage.enter_context(spare_descriptors(0))
+            scope.cancel()
+    assert (child.returncode, scene.living()) == (-signal.SIGTERM, [])
+
+
+async def test_with_the_command_and_its_keeper_stopped(scene):
+    with anyio.CancelScope() as scope:
+        async with open_process(["sleep", "600"], **scene.options) as child:
+            with child.process.parent() as keeper:
+                assert keeper.send_signal("STOP") and child.process.send_signal("STOP")
+            scope.cancel()
+    assert (child.returncode, scene.living()) == (-signal.SIGTERM, [])
 
 
 @every_way

@@ -6,7 +6,7 @@ This is one more client of a keeper. The steps that it takes are those of _runni
 |---|---|
 | calls.py | `run_async` and `open_process` |
 | child.py | `AsyncProcess`: a command until its end, and what a cancellation does to it |
-| streams.py | The spawn, and the pipes as anyio streams. Only this imports anyio at once. |
+| streams.py | Its pipes as anyio streams. Only this imports anyio at once. |
 | waits.py | Waiting for a keeper and for pipes. Only this differs between systems. |
 """
 

@@ -11,9 +11,11 @@ from .. import Process, is_gone
 from .._loops import Alarm, checkpoint, see_through
 from .._outcome import Outcome
 from .._running import keeper as blocking
+from .._running.keeper import Keeper
+from .._running.options import Options
 from .._running.pipes import Exchange
 from .._running.popen import QUARTER_SECOND
-from .waits import take
+from .waits import take, take_turn
 
 if TYPE_CHECKING:
     from .streams import Pipes
@@ -118,7 +120,12 @@ class AsyncProcess:
         grace and KILL. After the command's exit, this ends what was kept. A cancellation
         propagates only after that.
         """
-        await see_through(lambda: take(self._keeper.stopping(grace)), self._kill_everything)
+
+        async def stop() -> None:
+            await take_turn("stop")
+            await take(self._keeper.stopping(grace))
+
+        await see_through(stop, self._kill_everything)
         return self._status()
 
     async def _kill_everything(self) -> None:
@@ -141,12 +148,13 @@ class AsyncProcess:
         patient_until = time.monotonic() + QUARTER_SECOND * isinstance(error, KeyboardInterrupt)
 
         async def stop() -> None:
+            await take_turn("stop")
+            with contextlib.suppress(OSError):  # Lacking a descriptor must not prevent the stop.
+                self._pipes.discard_output()
             while time.monotonic() < patient_until and not is_gone(keeper.replies.command):
                 await Alarm().wait(0.01)
             await take(keeper.stopping())
 
-        with contextlib.suppress(OSError):  # Lacking a descriptor must not prevent the stop.
-            self._pipes.discard_output()
         if isinstance(error, GeneratorExit):
             keeper.ask_to_stop()  # The event loop may be gone, so that nothing can be awaited.
         await see_through(stop, self._kill_everything, error)
@@ -155,10 +163,11 @@ class AsyncProcess:
     @contextlib.asynccontextmanager
     async def _open(cls, keywords: dict[str, Any], timeout: object = None) -> AsyncIterator[Self]:
         _require_anyio()
-        from .streams import spawn
+        from .streams import Pipes
 
-        pipes = await spawn(keywords, timeout)
-        self, keeper = cls(keywords["args"], pipes), pipes.keeper
+        await take_turn("spawn")
+        keeper = Keeper(Options(keywords, timeout), keywords, may_block=False)
+        self = cls(keywords["args"], pipes := Pipes(keeper))
         try:
             await take(keeper.starting())
             yield self
@@ -173,8 +182,7 @@ class AsyncProcess:
             raise
         finally:
             # Not before the stop, or the command could take half of its input for the whole.
-            for pipe in (pipes.stdin, *pipes.outputs):
-                pipes.close(pipe)
+            pipes.close_all()
             if not keeper.is_inherited:
                 self._let_go()
                 self._status()

@@ -1,4 +1,4 @@
-"""Spawning a command, and its pipes: as anyio streams, and for `communicate`."""
+"""A command's pipes, as anyio streams, and for `communicate`."""
 
 import contextlib
 import errno
@@ -8,25 +8,12 @@ from typing import IO, Any
 
 import anyio
 from anyio.abc import ByteReceiveStream, ByteSendStream
-from anyio.lowlevel import RunVar
 
 from .._loops import checkpoint
 from .._running.keeper import Keeper
-from .._running.options import Options
 from .._running.pipes import Exchange
 from .._running.popen import close_all
 from . import waits
-
-# A spawn takes the loop's thread for about a millisecond. With this lock there is one in each turn
-# of the loop, however many tasks start a command at once.
-_spawning: RunVar[anyio.Lock] = RunVar("hermes_procid.spawning")
-
-
-async def spawn(keywords: dict[str, Any], timeout: object) -> "Pipes":
-    if not (lock := _spawning.get(None)):
-        _spawning.set(lock := anyio.Lock())
-    async with lock:
-        return Pipes(Keeper(Options(keywords, timeout), keywords, may_block=False))
 
 
 class Pipes:
@@ -83,11 +70,16 @@ class Pipes:
         else:
             close_all([pipe])
 
+    def close_all(self) -> None:
+        for pipe in (self.stdin, *self.outputs):
+            self.close(pipe)
+        if self._exchange:
+            self._exchange.reading.close()
+
     def discard_output(self) -> None:
         """The keeper reads on, so the command neither blocks on a full pipe nor gets SIGPIPE."""
         if self._exchange:
             unread = self._exchange.unfinished(self.outputs)
-            self._exchange.reading.close()
         else:
             unread = [pipe.fileno() for pipe in self.outputs if pipe and not pipe.closed]
         try:

@@ -5,12 +5,30 @@ import math
 import os
 import sys
 from collections.abc import Collection
+from typing import Any, Literal
 
 from .._loops import Alarm, checkpoint
 from .._running.keeper import Channel, Steps  # type: ignore[attr-defined]
 
 # An event loop's timers count in milliseconds, so a shorter pause is one turn of the loop.
 _SHORTEST_TIMER = 0.001
+
+# For each kind of work, the `RunVar` that holds each event loop's lock.
+_queues: dict[str, Any] = {}
+
+
+async def take_turn(work: Literal["spawn", "stop"]) -> None:
+    """Let one task begin that work in each turn of the loop.
+
+    Either holds the loop for up to a millisecond, and hundreds of tasks may want to do it at once.
+    """
+    import anyio.lowlevel
+
+    queue = _queues.get(work) or _queues.setdefault(work, anyio.lowlevel.RunVar(work))
+    if not (lock := queue.get(None)):
+        queue.set(lock := anyio.Lock())
+    await lock.acquire()  # It yields to the loop even if the lock is free.
+    lock.release()
 
 
 async def take(steps: Steps) -> None:

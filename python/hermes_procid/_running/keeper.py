@@ -178,7 +178,8 @@ class Keeper:
         else:
             yield from self._childs_exit()
         status = outcome.returncode if outcome else self.child.returncode
-        if not outcome and not self._with_front and (status < 0 or not self.channel.is_lost):
+        was_running = self.replies.command and not outcome
+        if was_running and not self._with_front and (status < 0 or not self.channel.is_lost):
             # The keeper was killed, and nothing could supervise the command any more.
             status = -getattr(signal, "SIGKILL", 9)
             with contextlib.suppress(OSError), self.command() as command:

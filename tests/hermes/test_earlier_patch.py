@@ -18,7 +18,7 @@ MAIN = "hermes_cli/main.py"
         (WATCHDOG, "grace=1.5", "grace=3"),
         (WORKER, "join(0.5)", "join(1)"),
         (STATUS, "process_records.own_marker()", "_own_marker()"),
-        ("tools/mcp_tool.py", "_STABLE_SECONDS = 5.0", "_STABLE_SECONDS = 9.0"),
+        ("tools/mcp_tool.py", "exits > 1", "exits > 8"),
         # These two places only gain code, so today's could be added beside the other.
         (MAIN, "if _headless_backend and _backend_pid", "if _backend_pid"),
         ("tui_gateway/server.py", "HERMES_SLASH_WORKER_OWNER", "HERMES_OWNER"),

@@ -1,5 +1,6 @@
 """A tool call that may have reached a server is never sent again. One that has not, is sent."""
 
+import json
 import socket
 import subprocess
 
@@ -7,7 +8,7 @@ import pytest
 
 from support.waiting import wait_until
 
-from .driving import ACTORS, Hermes, kill
+from .driving import ACTORS, Hermes, ends, kill
 from .installs import both_versions
 
 pytestmark = pytest.mark.isolated
@@ -24,22 +25,20 @@ def connected(install, home, *args, **config):
     return hermes
 
 
-@both_versions
 @pytest.mark.parametrize("new_session", [False, True], ids=["in its group", "detached"])
-def test_server_exits_while_a_helper_holds_its_output(old, new, tmp_path, new_session):
-    for name, install, config in [("old", old, {"timeout": 1}), ("new", new, {})]:
-        hermes, ledger = connected(install, tmp_path / name, **config), tmp_path / name / "ledger"
-        first = hermes.ask("one")
-        hermes.ask("one", "start_child", new_session=new_session)
-        answer = hermes("call_tool", "one", "pay", ledger=ledger, then="exit")
-        assert payments(ledger) == 1
-    assert "outcome is unknown" in answer["error"]
+def test_server_is_killed_while_a_helper_holds_its_output(new, tmp_path, new_session):
+    hermes, ledger = connected(new, tmp_path), tmp_path / "ledger"
+    first = hermes.ask("one")
+    hermes.ask("one", "start_child", new_session=new_session)
+    sent = hermes("start_call", "one", "pay", ledger=ledger, then="hang")
+    wait_until(lambda: payments(ledger))
+    kill(first)
+    assert "outcome is unknown" in hermes("finish_call", sent)["error"]
     assert hermes.ask("one") != first
     assert payments(ledger) == 1
 
 
-@both_versions
-@pytest.mark.parametrize("then", ["exit", "close stdout"])
+@pytest.mark.parametrize(("version", "then"), [("0.19.0", "exit"), ("0.18.2", "close stdout")])
 def test_client_reads_eof(new, tmp_path, then):
     hermes, ledger = connected(new, tmp_path), tmp_path / "ledger"
     first = hermes.ask("one")
@@ -47,6 +46,15 @@ def test_client_reads_eof(new, tmp_path, then):
     assert "outcome is unknown" in answer["error"]
     assert hermes.ask("one") != first
     assert payments(ledger) == 1
+
+
+def test_client_cannot_write(new, tmp_path):
+    """The `mcp` client then cancels the session, and tells no request."""
+    hermes = connected(new, tmp_path, "--linger")
+    first = hermes.ask("one", "stop_reading")
+    assert "outcome is unknown" in hermes("call_tool", "one", "pid")["error"]
+    assert hermes.ask("one") != first
+    assert ends(first)
 
 
 def test_untouched_hermes_repeats_a_call_after_eof(old, tmp_path):
@@ -69,26 +77,46 @@ def test_call_in_flight_fails_and_the_one_behind_it_reaches_the_new_server(new, 
     assert payments(ledger) == 1
 
 
-def test_proxy_that_lost_its_own_connection(new, tmp_path):
+def refuse_with(home, message, code=-32000):
+    """-32000 is also the code that the `mcp` client gives a lost connection."""
+    (home / "error").write_text(json.dumps({"code": code, "message": message}))
+
+
+@both_versions
+def test_servers_own_error_is_shown_whatever_its_words(new, tmp_path):
     hermes = connected(new, tmp_path, "--refuse", tmp_path / "error")
-    (tmp_path / "error").write_text("write: broken pipe")
-    assert "outcome is unknown" in hermes("call_tool", "one", "pid")["error"]
-    (tmp_path / "error").write_text("no such account")
-    assert "no such account" in hermes("call_tool", "one", "pid")["error"]
+    server = hermes.ask("one")
+    for message, code in [
+        ("Connection closed", -32000),
+        ("database: broken pipe", -32603),
+        ("Session terminated", 32600),
+    ]:
+        refuse_with(tmp_path, message, code)
+        # Only one call is refused, so a second one would succeed.
+        assert hermes("call_tool", "one", "pid") == {
+            "error": f"MCP call failed: McpError: {message}"
+        }
+        assert hermes.ask("one") == server
 
 
-def start_http_server(install):
+def test_servers_last_error_before_its_exit_is_shown(new, tmp_path):
+    hermes = connected(new, tmp_path, "--refuse", tmp_path / "error", "--once")
+    refuse_with(tmp_path, "the disk is full")
+    assert hermes("call_tool", "one", "pid")["error"].endswith("McpError: the disk is full")
+
+
+def start_http_server(install, transport="--http"):
     def listens():
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", 8000)) == 0
 
-    server = subprocess.Popen([install.python, ACTORS / "server.py", "--http"])
+    server = subprocess.Popen([install.python, ACTORS / "server.py", transport])
     wait_until(listens)
     return server
 
 
-def test_call_that_a_restarted_http_server_rejects_is_still_retried(old, new, tmp_path):
-    server = start_http_server(old)
+def test_http_call_is_retried_only_if_the_server_has_forgotten_the_session(old, new, tmp_path):
+    server, ledger = start_http_server(old), tmp_path / "ledger"
     clients = [Hermes(install, tmp_path) for install in (old, new)]
     for hermes in clients:
         hermes("tools.mcp_tool:register_mcp_servers", {"web": {"url": "http://127.0.0.1:8000/mcp"}})
@@ -96,3 +124,19 @@ def test_call_that_a_restarted_http_server_rejects_is_still_retried(old, new, tm
     kill(server.pid)
     server = start_http_server(old)
     assert [hermes.ask("web") for hermes in clients] == [server.pid] * 2
+
+    for hermes, calls in zip(clients, [2, 1], strict=True):
+        ledger.write_text("")
+        answer = hermes("call_tool", "web", "pid", ledger=ledger, refuse="Session expired")
+        assert answer["error"].endswith("McpError: Session expired")
+        assert payments(ledger) == calls
+        assert hermes.ask("web") == server.pid
+
+
+def test_sse_server_exits_during_a_call(new, tmp_path):
+    start_http_server(new, "--sse")
+    hermes, ledger = Hermes(new, tmp_path), tmp_path / "ledger"
+    config = {"url": "http://127.0.0.1:8000/sse", "transport": "sse"}
+    hermes("tools.mcp_tool:register_mcp_servers", {"web": config})
+    answer = hermes("call_tool", "web", "pay", ledger=ledger, then="exit")
+    assert "outcome is unknown" in answer["error"]

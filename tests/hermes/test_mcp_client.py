@@ -16,7 +16,7 @@ def test_client_calls_tools_and_closing_leaves_nothing(old, tmp_path, mode):
     with subprocess.Popen(argv, env=environment(tmp_path), **pipes) as client:
         report = json.loads(read_line(client.stdout))
         server, in_its_group, in_another_session = report["pids"]
-        assert report["tools"] == ["pid", "start_child", "pay"]
+        assert report["tools"] == ["pid", "start_child", "pay", "stop_reading"]
         assert ends(server)
         if mode == "supervised":
             assert ends(in_its_group)

@@ -1,13 +1,14 @@
 """What Hermes does when a stdio MCP server exits."""
 
 import itertools
-import time
+import select
+from pathlib import Path
 
 import pytest
 
 from support.waiting import wait_until
 
-from .driving import ACTORS, Hermes, ends, kill, open_fifo, read_line
+from .driving import ACTORS, Hermes, ends, kill, open_fifo, parent_of, read_line
 from .installs import both_versions
 
 pytestmark = pytest.mark.isolated
@@ -17,6 +18,7 @@ pytestmark = pytest.mark.isolated
 def test_next_call_reaches_a_new_server(new, tmp_path):
     hermes = Hermes(new, tmp_path)
     hermes("forbid_import", "psutil")
+    hermes("set_mcp_constants", _STDIO_STABLE_SECONDS=0)
     starts = open_fifo(tmp_path / "starts")
     hermes.connect("one", "--starts", starts.name)
     read_line(starts)
@@ -43,12 +45,31 @@ def test_untouched_hermes_keeps_calling_the_dead_pipe(old, tmp_path):
 def test_next_call_does_not_go_to_a_helper_that_holds_the_pipes(new, tmp_path):
     """The supervisor outlives the server here, since the helper ignores TERM."""
     hermes = Hermes(new, tmp_path)
+    hermes("set_mcp_constants", _STDIO_STABLE_SECONDS=0)
     hermes.connect("one")
     first = hermes.ask("one")
     helper = hermes.ask("one", "start_child", new_session=False, holds_stdin=True)
     kill(first)
     assert hermes.ask("one") != first
     assert ends(helper)
+
+
+def test_helper_is_not_taken_for_a_server_that_has_overwritten_its_tag(new, tmp_path):
+    hermes = Hermes(new, tmp_path)
+    hermes.connect("one", "--retitle")
+    server = hermes.ask("one")
+    kill(int(Path(f"/proc/{server}/task/{server}/children").read_text()))
+    assert hermes.ask("one") == server
+
+
+def test_server_that_clears_its_environment_is_restarted_at_eof(new, tmp_path):
+    hermes, starts = Hermes(new, tmp_path), open_fifo(tmp_path / "starts")
+    hermes("set_mcp_constants", _STDIO_STABLE_SECONDS=0)
+    argv = ["-i", new.python, ACTORS / "quick_server.py", "--starts", starts.name]
+    hermes.connect("one", command="env", args=argv)
+    read_line(starts)
+    kill(hermes.ask("one"))
+    assert read_line(starts)
 
 
 def test_next_call_waits_for_a_server_that_is_slow_to_start(new, tmp_path):
@@ -72,39 +93,44 @@ def test_server_that_answers_and_exits_serves_every_call(new, tmp_path):
         assert ends(hermes.ask("one"))
 
 
-def test_exit_of_a_launcher_is_not_the_servers(old, new, tmp_path):
-    for install in (old, new):
-        hermes = Hermes(install, tmp_path)
-        argv = ["--fork", install.python, ACTORS / "quick_server.py"]
-        hermes.connect("one", command="setsid", args=argv)
-        assert not ends(hermes.ask("one"), within=3), "the supervisor lingers for up to 2 s"
+def test_exit_of_a_launcher_is_not_the_servers(new, tmp_path):
+    hermes, starts = Hermes(new, tmp_path), tmp_path / "starts"
+    argv = ["--fork", new.python, ACTORS / "quick_server.py", "--starts", starts]
+    hermes.connect("one", command="setsid", args=argv)
+    server = hermes.ask("one")
+    wait_until(lambda: parent_of(server) == 1)
+    assert hermes.ask("one") == server
+    assert len(starts.read_text().splitlines()) == 1
 
 
-def test_server_that_cannot_start_for_a_while_keeps_its_tools(old, new, tmp_path):
-    """As during its upgrade. Untouched Hermes does not try until its next keepalive."""
-    for name, install in {"old": old, "new": new}.items():
-        hermes = Hermes(install, tmp_path / name)
-        hermes("set_mcp_constants", _MAX_BACKOFF_SECONDS=0)
-        # The second to the seventh start fail, which is more than Hermes's own limits allow.
-        gate = "echo >>starts; n=$(wc -l <starts); [ $n = 1 ] || [ $n -gt 7 ]"
-        hermes.connect("one", "--gate", gate)
-        kill(hermes.ask("one"))
-        if install is new:
-            wait_until(lambda: len((tmp_path / "new/starts").read_text()) == 8)
-            assert hermes.ask("one")
+@pytest.mark.parametrize("stable_seconds", [0, 600], ids=["late", "soon"])
+def test_server_that_exits_twice_unused_waits_for_the_next_call(new, tmp_path, stable_seconds):
+    hermes, pids = Hermes(new, tmp_path), open_fifo(tmp_path / "pids")
+    hermes("set_mcp_constants", _STDIO_STABLE_SECONDS=stable_seconds, _MAX_BACKOFF_SECONDS=0)
+    script = f"echo $$ >pids; exec {new.python} {ACTORS / 'quick_server.py'}"
+    hermes.connect("one", command="sh", args=["-c", script])
+    for _ in range(2):  # An answered call begins the count again.
+        for _ in range(2):
+            server = int(read_line(pids))
+            wait_until(lambda: hermes("is_in", "one", "_serve_stdio"))
+            kill(server)
+        wait_until(lambda: hermes("is_in", "one", "_wait_for_lazy_reconnect"))
+        assert not select.select([pids], [], [], 0)[0]
         assert hermes("has_tools", "one")
+        assert hermes.ask("one")
 
 
-def test_server_that_never_starts_again_is_parked_and_can_be_revived(new, tmp_path):
+def test_server_that_cannot_start_for_a_while_keeps_its_tools(new, tmp_path):
+    """As during its upgrade. Untouched Hermes does not try until its next keepalive."""
     hermes = Hermes(new, tmp_path)
-    hermes("set_mcp_constants", _MAX_BACKOFF_SECONDS=0, _MAX_STDIO_RESTARTS=1)
-    hermes("set_mcp_constants", _MAX_RECONNECT_RETRIES=0, _PARKED_RETRY_INTERVAL=0.1)
-    hermes.connect("one", "--gate", "[ ! -e broken ]")
+    hermes("set_mcp_constants", _MAX_BACKOFF_SECONDS=0)
+    hermes.connect("one", "--gate", "echo >>starts; [ ! -e broken ]")
     (tmp_path / "broken").touch()
     kill(hermes.ask("one"))
-    wait_until(lambda: not hermes("has_tools", "one"))
+    wait_until(lambda: hermes("is_in", "one", "_wait_for_lazy_reconnect"))
+    assert hermes("has_tools", "one")
+    assert len((tmp_path / "starts").read_text()) == 2
     (tmp_path / "broken").unlink()
-    wait_until(lambda: hermes("has_tools", "one"))
     assert hermes.ask("one")
 
 
@@ -136,30 +162,42 @@ def test_untouched_hermes_kills_an_unrelated_child_at_a_reconnect(old, tmp_path)
     assert ends(child)
 
 
-def test_server_left_by_a_stopped_loop_is_ended(new, tmp_path):
-    hermes = Hermes(new, tmp_path)
+def test_servers_left_by_a_stopped_loop_are_ended(new, tmp_path):
+    hermes, pids = Hermes(new, tmp_path), open_fifo(tmp_path / "pids")
     hermes.connect("one", "--linger")
-    server = hermes.ask("one")
+    silent = {"command": "sh", "args": ["-c", "echo $$ >pids; exec sleep 600"]}
+    hermes("start_connecting", {"silent": silent})
+    servers = [hermes.ask("one"), int(read_line(pids))]
     hermes("tools.mcp_tool:_stop_mcp_loop")
-    assert ends(server)
+    assert all(map(ends, servers))
 
 
 def test_crashing_server_is_restarted_ever_more_slowly(new, tmp_path):
-    hermes = Hermes(new, tmp_path)
-    starts = {name: open_fifo(tmp_path / name) for name in ("idle", "called")}
-    for name, fifo in starts.items():
-        hermes.connect(name, "--starts", fifo.name, "--crash")
-    hermes("keep_calling", "called")  # Each failed call asks for a reconnect.
-    for fifo in starts.values():
-        times = [float(read_line(fifo)) for _ in range(4)]
-        # The next wait is 8 s, so there are at most four starts in any 8 s.
-        for (earlier, later), wait in zip(itertools.pairwise(times), [1, 2, 4], strict=True):
-            assert later - earlier >= wait
+    hermes, starts = Hermes(new, tmp_path), open_fifo(tmp_path / "starts")
+    # Every call fails. Each is to ask for a start, and to give up at once.
+    hermes("set_mcp_constants", _RECYCLED_RECONNECT_TIMEOUT=0.1, _CIRCUIT_BREAKER_THRESHOLD=10**6)
+    hermes.connect("one", "--starts", starts.name, "--crash", timeout=0.1)
+    hermes("keep_calling", "one")
+    times = [float(read_line(starts)) for _ in range(3)]
+    for (earlier, later), delay in zip(itertools.pairwise(times), [1, 2], strict=True):
+        assert later - earlier >= delay
 
-    wait_until(lambda: not hermes("has_session", "idle"))
-    began = time.monotonic()
-    hermes("shut_down", "idle")
-    assert time.monotonic() - began < 5, "a shutdown does not wait out the delay"
+
+def test_shutdown_ends_the_wait_for_a_call(new, tmp_path):
+    hermes, starts = Hermes(new, tmp_path), tmp_path / "starts"
+    hermes("set_mcp_constants", _MAX_BACKOFF_SECONDS=0)
+    hermes.connect("one", "--starts", starts, "--crash")
+    wait_until(lambda: hermes("is_in", "one", "_wait_for_lazy_reconnect"))
+    hermes("shut_down", "one")
+    assert len(starts.read_text().splitlines()) == 2
+
+
+def test_shutdown_ends_the_delay_before_a_restart(new, tmp_path):
+    hermes = Hermes(new, tmp_path)
+    hermes("fix_restart_delay", 600)
+    hermes.connect("one", "--crash")
+    wait_until(lambda: not hermes("has_session", "one"))
+    hermes("shut_down", "one")
 
 
 def test_shutdown_respawns_nothing(new, tmp_path):

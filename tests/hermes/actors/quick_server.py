@@ -1,9 +1,11 @@
 """An MCP server that starts in milliseconds, where one made with `mcp` takes a second."""
 
 import argparse
+import ctypes
 import json
 import os
 import signal
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -17,8 +19,13 @@ parser.add_argument("--linger", action="store_true", help="outlive the end of th
 parser.add_argument("--once", action="store_true", help="exit after answering one call")
 parser.add_argument("--save", help="a file to write 0.3 s after the end of the input")
 parser.add_argument("--gate", help="a script that is run first, and must succeed")
-parser.add_argument("--refuse", help="a file: if it exists, its text is the next call's error")
+parser.add_argument("--refuse", help="a file: if it exists, its JSON is the next call's error")
+parser.add_argument("--retitle", action="store_true", help="overwrite the environment")
 options = parser.parse_args()
+if options.retitle:  # As setproctitle does. A helper that is started first still has it.
+    subprocess.Popen(["sleep", "600"], stdin=subprocess.DEVNULL)
+    start, end = map(int, Path("/proc/self/stat").read_text().rpartition(")")[2].split()[47:49])
+    ctypes.memset(start, 0, end - start)
 if options.starts:
     print(time.monotonic(), file=options.starts, flush=True)
 if options.gate and os.system(options.gate):
@@ -36,9 +43,11 @@ for line in sys.stdin:
         case {"method": "tools/list"}:
             result = {"tools": [{"name": n, "inputSchema": {"type": "object"}} for n in TOOLS]}
         case {"method": "tools/call"} if options.refuse and os.path.exists(options.refuse):
-            error = {"code": -32000, "message": Path(options.refuse).read_text()}
+            error = json.loads(Path(options.refuse).read_text())
             os.remove(options.refuse)
             print(json.dumps({"jsonrpc": "2.0", "id": request["id"], "error": error}), flush=True)
+            if options.once:
+                os._exit(1)
             continue
         case {"method": "tools/call", "params": {"name": name, "arguments": arguments}}:
             result = {"content": [{"type": "text", "text": str(TOOLS[name](**arguments))}]}

@@ -60,10 +60,34 @@ def has_session(server):
     return mcp_tool._servers[server].session is not None
 
 
+def is_in(server, function):
+    """Whether the server's task is waiting inside the coroutine of that name."""
+    from tools import mcp_tool
+
+    coroutine = mcp_tool._servers[server]._task.get_coro()
+    while hasattr(coroutine, "cr_await") and coroutine.__name__ != function:
+        coroutine = coroutine.cr_await
+    return hasattr(coroutine, "cr_await")
+
+
+def fix_restart_delay(seconds):
+    """The delay is the `min` of a power of two and the longest back-off."""
+    from tools import mcp_tool
+
+    longest = mcp_tool._MAX_BACKOFF_SECONDS
+    mcp_tool.min = lambda *values, **key: seconds if longest in values else min(*values, **key)
+
+
+def start_connecting(servers):
+    from tools import mcp_tool
+
+    threading.Thread(target=mcp_tool.register_mcp_servers, args=[servers], daemon=True).start()
+
+
 def has_tools(server):
     from tools import mcp_tool
 
-    return bool(mcp_tool._servers[server]._registered_tool_names)
+    return mcp_tool._servers[server]._registered_tool_names and mcp_tool._make_check_fn(server)()
 
 
 def forbid_import(module):

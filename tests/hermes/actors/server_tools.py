@@ -31,4 +31,10 @@ def pay(ledger: str, then: str) -> int:
     return os.getpid()
 
 
-TOOLS = {tool.__name__: tool for tool in (pid, start_child, pay)}
+def stop_reading() -> int:
+    """Close our input and stay, so that the client's next write fails."""
+    os.dup2(os.pipe()[0], 0)
+    return os.getpid()
+
+
+TOOLS = {tool.__name__: tool for tool in (pid, start_child, pay, stop_reading)}

@@ -1,8 +1,8 @@
-"""Hermes pins the process of each stdio MCP server, and restarts the server when it exits.
+"""Hermes follows the process of each stdio MCP server, and restarts the server when it exits.
 
 The difference of two snapshots of Hermes's children cannot say which of several concurrent spawns
-is whose, and what it wrongly includes is killed at the next reconnect. So the PID is taken from the
-spawn itself.
+is whose, and what it wrongly includes is killed at the next reconnect. So each start of a server
+gets a tag of its own, by which its processes are found.
 """
 
 import ast
@@ -22,75 +22,68 @@ from ..plan import Change, Place
 
 _FILE = "tools/mcp_tool.py"
 
-_TRACKING = '''
-# The processes spawned for stdio servers, each with its server's name: those
-# with a session, and those whose session has ended and that may have outlived it.
-_stdio_processes: Dict[hermes_procid.Process, str] = {}
-_orphan_stdio_processes: Dict[hermes_procid.Process, str] = {}
-
-
-def _track_stdio_process(transport: Any, server_name: str) -> Optional[hermes_procid.Process]:
-    """Pin and record the process that an entered ``stdio_client`` has spawned."""
-    try:
-        # The SDK keeps the process only in a local variable of its generator.
-        process = hermes_procid.Process(transport.gen.ag_frame.f_locals["process"].pid)
-    except (AttributeError, KeyError, OSError, ValueError) as exc:
-        logger.warning("MCP server '%s': cannot follow its process: %r", server_name, exc)
-        return None
-    with _lock:
-        _stdio_processes[process] = server_name
-    return process
-'''
-
-_RESTARTS = '''
+_CONNECTION = '''
 # A stdio server that exits sooner than this after connecting has failed, and
-# is restarted with a growing delay. After this long it is restarted at once.
+# is restarted with a growing delay.
 _STDIO_STABLE_SECONDS = 5.0
-# The delays before this many restarts add up to one keepalive interval.
-_MAX_STDIO_RESTARTS = 8
 
-# This must contain none of _SESSION_EXPIRED_MARKERS, or the call is sent again.
 _OUTCOME_UNKNOWN = (
     "The server was lost before it answered, so the outcome is unknown: the call "
     "may have taken effect. It was not sent again."
 )
-
-# For each connected stdio server: its process (if known), and its output.
-_stdio_connections: Dict["MCPServerTask", tuple[Optional[hermes_procid.Process], Any]] = {}
-
-
-def _find_stdio_server(spawned: Optional[hermes_procid.Process]) -> Optional[hermes_procid.Process]:
-    """Return the server below the watchdog, which outlives it while helpers are ended.
-
-    Returns None if the command has exited. When asked just after a handshake,
-    that means it was only a launcher, and its exit is no reason to reconnect.
-    """
-    if spawned is None:
-        return None
-    try:
-        process, watchdog_argv = spawned, spawned.cmdline()
-        # The watchdog may have forked. Its later children are adopted orphans.
-        while os.name == "posix" and process.cmdline() == watchdog_argv:
-            process = min(
-                process.children(), key=lambda p: (hermes_procid.stable_start_time(p.pid), p.pid)
-            )
-        return process if process.is_alive() else None
-    except (OSError, ValueError):
-        return None
+# The SDK's code for an HTTP 404: the server has forgotten our session, and has not run the call.
+_SESSION_TERMINATED = 32600
 
 
-def _stdio_server_has_exited(server: "MCPServerTask") -> bool:
-    if server not in _stdio_connections:
-        return False
-    process, read_stream = _stdio_connections[server]
-    at_eof = read_stream.statistics().open_send_streams == 0
-    return at_eof or (process is not None and process.wait_gone(0))
+class _StdioConnection:
+    """One start of a stdio server. The session reads the server's output through it."""
+
+    def __init__(self) -> None:
+        self.tag = f"mcp-{uuid.uuid4()}"
+        self.read_stream: Any = None
+        self.spawned: Optional[hermes_procid.Process] = None
+        self.process: Optional[hermes_procid.Process] = None
+        self.was_connected = False
+        self.has_answered = False
+        # Set when no further answer can come.
+        self.closed = asyncio.Event()
+
+    async def __aenter__(self) -> "_StdioConnection":
+        return self
+
+    async def __aexit__(self, *exc_info) -> None:
+        await self.read_stream.aclose()
+
+    async def __aiter__(self):
+        async for message in self.read_stream:
+            yield message
+        self.closed.set()
+
+    def find_processes(self) -> None:
+        """Pin the child that we spawned and the server, which is the oldest to carry the tag.
+
+        Both stay None if the server has cleared its environment, or has left
+        our process tree. Its exit then shows only as the end of its output.
+        """
+        with contextlib.suppress(OSError):
+            lineage = hermes_procid.find_tagged(self.tag)[:1]
+            while lineage and (parent := lineage[0].parent()) is not None:
+                if parent.pid == os.getpid():
+                    # At most the supervisor's two processes stand above the server. Anything
+                    # deeper is a helper of a server that has overwritten its own tag.
+                    self.spawned, self.process = lineage[0], lineage[:3][-1]
+                    return
+                lineage.insert(0, parent)
+
+    def has_exited(self) -> bool:
+        # A helper that holds the server's output open keeps EOF from coming.
+        return self.closed.is_set() or (self.process is not None and self.process.wait_gone(0))
 
 
-def _replace_session(server: "MCPServerTask") -> None:
-    """Reconnect. Marked as recycled, a stdio server keeps its tools and calls wait for it."""
-    server._mark_stdio_recycled("a lost connection")
-    server._reconnect_event.set()
+# The current start of each stdio server.
+_stdio_connections: Dict["MCPServerTask", _StdioConnection] = {}
+# The spawned processes whose session has ended, each with its server's name.
+_orphan_stdio_processes: Dict[hermes_procid.Process, str] = {}
 
 
 def _fail_pending_requests(session: Any) -> None:
@@ -101,10 +94,33 @@ def _fail_pending_requests(session: Any) -> None:
     """
     from mcp.types import CONNECTION_CLOSED, ErrorData, JSONRPCError
 
-    error = ErrorData(code=CONNECTION_CLOSED, message=_OUTCOME_UNKNOWN)
+    error = ErrorData(code=CONNECTION_CLOSED, message="Connection closed")
     for request_id, stream in getattr(session, "_response_streams", {}).items():
         with contextlib.suppress(Exception):  # It has its answer, or has given up.
             stream.send_nowait(JSONRPCError(jsonrpc="2.0", id=request_id, error=error))
+
+
+def _error_code(exc: BaseException) -> Optional[int]:
+    """Return the JSON-RPC code of an ``McpError``, and None for any other exception."""
+    return getattr(getattr(exc, "error", None), "code", None)
+
+
+async def _connection_was_lost(
+    exc: Exception, session: Any, stdio: Optional[_StdioConnection]
+) -> bool:
+    """Return True if ``exc`` stands for a lost connection, and is not the server's answer."""
+    from anyio import BrokenResourceError, ClosedResourceError
+    from mcp.types import CONNECTION_CLOSED
+
+    # Servers use this code for errors of their own, so the connection has to confirm it.
+    if _error_code(exc) == CONNECTION_CLOSED:
+        if stdio:
+            return stdio.closed.is_set()
+        try:
+            await asyncio.wait_for(session.send_ping(), 1)
+        except Exception as ping_exc:
+            exc = ping_exc
+    return isinstance(exc, (BrokenResourceError, ClosedResourceError))
 
 
 @contextlib.asynccontextmanager
@@ -112,32 +128,34 @@ async def _at_most_once(server: "MCPServerTask"):
     """Hold ``_rpc_lock`` for a tool call, which must not take effect twice.
 
     A call that is not yet sent waits for a live server. If the connection is
-    lost after that, the call fails with an error that no handler retries.
+    lost after that, the call's error says that its outcome is unknown.
     """
-    from anyio import BrokenResourceError, ClosedResourceError
-
     for _ in range(int(_RECYCLED_RECONNECT_TIMEOUT / 0.05)):
         async with server._rpc_lock:
-            if server.session is not None and _stdio_server_has_exited(server):
-                _replace_session(server)
-            if (session := server.session) is not None:
+            session, stdio = server.session, _stdio_connections.get(server)
+            if session is not None and not (stdio and stdio.has_exited()):
                 try:
                     yield
                 except Exception as exc:
-                    # A server that rejects our session has not run the call.
-                    lost = _is_session_expired_error(exc) and "session" not in str(exc).lower()
-                    if lost or isinstance(exc, (BrokenResourceError, ClosedResourceError)):
-                        if server.session is session:
-                            _replace_session(server)
-                        raise ConnectionError(_OUTCOME_UNKNOWN) from exc
-                    raise
+                    if not await _connection_was_lost(exc, session, stdio):
+                        if stdio:
+                            stdio.has_answered = True
+                        raise
+                    if not stdio and server.session is session:
+                        server.session = None
+                        server._reconnect_event.set()
+                    raise ConnectionError(_OUTCOME_UNKNOWN) from exc
+                if stdio:
+                    stdio.has_answered = True
                 return
+        if not server._is_http():
+            server._reconnect_event.set()  # It may be waiting for a call.
         await asyncio.sleep(0.05)
     raise ConnectionError("The server is not connected, so the call was not sent.")
 
 
 def _restart_on_exit(run_stdio):
-    """Make ``_run_stdio`` start its server again when it exits, with a growing delay.
+    """Make ``_run_stdio`` start its server again when it exits or fails to restart.
 
     ``run()`` cannot do this. A clean return resets its back-off, and after a
     few failed starts it parks a server that may only be being upgraded.
@@ -145,28 +163,38 @@ def _restart_on_exit(run_stdio):
 
     @functools.wraps(run_stdio)
     async def run_with_restarts(self, config: dict):
-        reason = await run_stdio(self, config)
-        failures = 0
-        while reason in ("exited", "crashed"):
-            failures = 0 if reason == "exited" else failures + 1
-            delay = min(2 ** (failures - 1), _MAX_BACKOFF_SECONDS) if failures else 0
-            if failures > 3:
-                self._recycled_reason = None  # Calls no longer wait for it.
-            logger.warning("MCP server '%s' has exited; restarting it in %ds", self.name, delay)
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._shutdown_event.wait(), delay)
-            if self._shutdown_event.is_set():
-                return "shutdown"
+        exits = 0  # Since a call was last answered.
+        crashes = 0  # In a row.
+        while not self._shutdown_event.is_set():
+            connection = _StdioConnection()
+            with _lock:
+                _stdio_connections[self] = connection
             try:
                 reason = await run_stdio(self, config)
             except Exception as exc:
-                self.session = None
-                if failures >= _MAX_STDIO_RESTARTS:
-                    self._ready.set()  # Or run() takes it for a server that never started.
-                    raise
-                logger.warning("MCP server '%s' failed to restart: %s", self.name, _exc_str(exc))
+                if not (exits or connection.was_connected):
+                    raise  # run() retries a first start.
+                logger.warning("MCP server '%s' failed: %s", self.name, _exc_str(exc))
                 reason = "crashed"
-        return reason
+            finally:
+                with _lock:
+                    del _stdio_connections[self]
+            if reason not in ("exited", "crashed") or self._shutdown_event.is_set():
+                return reason
+
+            self._mark_stdio_recycled("an exit")
+            exits = 1 if connection.has_answered else exits + 1
+            crashes = crashes + 1 if reason == "crashed" else 0
+            delay = min(2 ** (crashes - 1), _MAX_BACKOFF_SECONDS) if crashes else 0
+            when = f"in {delay:g}s" if exits == 1 else "at the next call"
+            logger.warning("MCP server '%s' has exited; restarting it %s", self.name, when)
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._shutdown_event.wait(), delay)
+            # A start can be a container or a login window, so do not repeat it for nobody.
+            if exits > 1:
+                await self._wait_for_lazy_reconnect()
+            self._reconnect_event.clear()
+        return "shutdown"
 
     return run_with_restarts
 '''
@@ -185,16 +213,19 @@ def _kill_orphaned_mcp_children(
     ``include_active`` adds the servers that still have a session, for use once
     the MCP loop has stopped. ``server_name`` spares every other server.
     """
-    tables = [_orphan_stdio_processes]
-    if include_active:
-        tables.append(_stdio_processes)
     with _lock:
         leftovers = {
-            process: table.pop(process)
-            for table in tables
-            for process, name in list(table.items())
+            process: _orphan_stdio_processes.pop(process)
+            for process, name in list(_orphan_stdio_processes.items())
             if server_name in (None, name)
         }
+        active = dict(_stdio_connections) if include_active else {}
+    for server, connection in active.items():
+        if server_name in (None, server.name):
+            if connection.spawned is None:  # Its handshake may be hanging.
+                connection.find_processes()
+            if connection.spawned is not None:
+                leftovers[connection.spawned] = server.name
 
     for process in leftovers:
         with contextlib.suppress(OSError):
@@ -208,38 +239,41 @@ def _kill_orphaned_mcp_children(
 '''
 
 _SERVE_STDIO = '''
-async def _serve_stdio(self, session) -> str:
+async def _serve_stdio(self, session, connection: _StdioConnection) -> str:
     """Wait for a lifecycle event, or for the server's exit.
 
     Returns what :meth:`_wait_for_lifecycle_event` does, or ``"exited"``, or
     ``"crashed"`` for an exit so soon after connecting that it is a failure.
     """
-    process, _ = _stdio_connections[self]
 
-    async def _reconnect_on_exit() -> None:
-        if process is None:
-            return
-        await process.wait_gone_async()
+    async def _reconnect_after(wait_for_end) -> None:
+        await wait_for_end()
         # The answer to a call in flight may still be in the pipe.
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(0.5), self._rpc_lock:
                 pass
-        _replace_session(self)
+        connection.closed.set()
+        self._reconnect_event.set()
         _fail_pending_requests(session)  # One may be the keepalive that we wait for.
 
-    # Any request to reconnect so far was about an earlier server.
-    self._reconnect_event.clear()
+    connection.was_connected = True
     stable_at = time.monotonic() + _STDIO_STABLE_SECONDS
-    exit_watch = asyncio.create_task(_reconnect_on_exit())
+    self._reconnect_event.clear()  # Any request so far was about an earlier server.
+    watches = [asyncio.create_task(_reconnect_after(connection.closed.wait))]
+    if connection.process is not None:
+        watches.append(asyncio.create_task(_reconnect_after(connection.process.wait_gone_async)))
     try:
         reason = await self._wait_for_lifecycle_event()
-        if reason == "reconnect" and _stdio_server_has_exited(self):
+        if reason == "reconnect" and connection.has_exited():
+            # A recycled server keeps its tools, and calls wait for it.
             self._mark_stdio_recycled("an exit")
             return "exited" if time.monotonic() >= stable_at else "crashed"
         return reason
     finally:
-        exit_watch.cancel()
+        for watch in watches:
+            watch.cancel()
         self.session = None
+        connection.closed.set()
         _fail_pending_requests(session)
 '''
 
@@ -249,27 +283,44 @@ _WRAP_COMMENT = """
 """
 
 _BEFORE_SPAWN = """
-# Stays None if the spawn fails.
-spawned = None
+# Servers start concurrently, so only a tag can tell which process is whose.
+connection = _stdio_connections[self]
+server_params.env = hermes_procid.tagged_env(connection.tag, safe_env)
 """
 
 _AFTER_SPAWN = """
-# Pinned now, so that it can be ended even if the handshake hangs.
-spawned = _track_stdio_process(transport, self.name)
+# The session reads through the connection, which thus sees EOF first.
+connection.read_stream, read_stream = read_stream, connection
 """
 
 _WHILE_CONNECTED = """
 # Serve until shutdown, a reconnect or the server's exit.
-return await self._serve_stdio(session)
+return await self._serve_stdio(session, connection)
 """
 
 _TEARDOWN = """
 # However the session ended, the process may have survived it (when this
 # task is cancelled, say). The next sweep ends it if so.
-with _lock:
-    if _stdio_processes.pop(spawned, None) is not None:
-        _orphan_stdio_processes[spawned] = self.name
-_stdio_connections.pop(self, None)
+if connection.spawned is not None:
+    with _lock:
+        _orphan_stdio_processes[connection.spawned] = self.name
+"""
+
+_SESSION_EXPIRY = """
+# Transport session expiry (#13383): same reconnect flow, but without
+# OAuth recovery. Only the code proves that the call has not run. An
+# error that merely reads like an expiry gets the next call a new session.
+if server._is_http() and _error_code(exc) == _SESSION_TERMINATED:
+    recovered = _handle_session_expired_and_retry(
+        server_name, exc, _call_once,
+        f"tools/call {tool_name}",
+    )
+    if recovered is not None:
+        return recovered
+elif server._is_http() and _is_session_expired_error(exc):
+    _signal_reconnect_and_wait(
+        server_name, server, op_description=f"tools/call {tool_name}"
+    )
 """
 
 _LOCK_COMMENT = """
@@ -298,11 +349,6 @@ _RECONNECT = Change(
                     _BEFORE_SPAWN,
                     through=Statement(ast.AnnAssign, "new_pids"),
                 ),
-                InsertAfter(
-                    Statement(ast.Assign, "_get_mcp_stderr_log"),
-                    "transport = stdio_client(server_params, errlog=_errlog)",
-                ),
-                ReplaceContext("transport", word="stdio_client"),
                 Replace(
                     Statement(ast.Assign, "_filter_mcp_children"),
                     _AFTER_SPAWN,
@@ -310,7 +356,7 @@ _RECONNECT = Change(
                 ),
                 InsertAfter(
                     Statement(ast.Assign, "initialize_result"),
-                    "_stdio_connections[self] = _find_stdio_server(spawned), read_stream",
+                    "await asyncio.to_thread(connection.find_processes)",
                 ),
                 Replace(Statement(ast.Return, "_wait_for_lifecycle_event"), _WHILE_CONNECTED),
                 Replace(Statement(ast.If, "_pid_exists"), _TEARDOWN),
@@ -320,14 +366,14 @@ _RECONNECT = Change(
         Place(
             _FILE,
             "_kill_orphaned_mcp_children",
-            [Define(_TRACKING), Rewrite(_SWEEP)],
+            [Rewrite(_SWEEP)],
             known=["3c34a84f1dbf"],
         ),
         Place(
             _FILE,
             "",
             [
-                InsertBefore(Statement(ast.ClassDef, "MCPServerTask", "_run_stdio"), _RESTARTS),
+                InsertBefore(Statement(ast.ClassDef, "MCPServerTask", "_run_stdio"), _CONNECTION),
                 Comment(Statement(ast.Assign, "_lock", "Lock"), "_stdio_pids", _LOCK_COMMENT),
             ],
         ),
@@ -336,6 +382,18 @@ _RECONNECT = Change(
             "_make_tool_handler._handler._call",
             [ReplaceContext("_at_most_once(server)", word="_rpc_lock")],
             known=["1641a02ad77e", "c43bf482af9b"],
+        ),
+        Place(
+            _FILE,
+            "_make_tool_handler._handler",
+            [
+                Replace(
+                    Statement(ast.Assign, "_handle_session_expired_and_retry"),
+                    _SESSION_EXPIRY,
+                    through=Statement(ast.If, "recovered"),
+                )
+            ],
+            known=["57cef054160d", "7f2134375a0c"],
         ),
         Place(_FILE, "_snapshot_child_pids", known=["25819cb6952b"]),
         Place(_FILE, "_filter_mcp_children", known=["f27f73182ae4"]),

@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import hashlib
 import platform
+import re
 import shutil
 import subprocess
 import sys
@@ -60,6 +61,18 @@ def adopted(original, env):
         return diff
 
     return _patched_copy(original, env, adopt)
+
+
+def ported(original, env):
+    """Return, at `env`, a copy of Hermes with the diffs that docs/hermes.md shows."""
+
+    def port(tree):
+        manual = (_CHECKOUT / "docs/hermes.md").read_bytes()
+        diff = b"".join(re.findall(rb"^```diff\n(.*?)^```$", manual, re.M | re.S))
+        _run("patch", "-p1", "--fuzz=0", input=diff, cwd=tree)
+        return diff
+
+    return _patched_copy(original, env, port)
 
 
 def _patched_copy(original, env, patch):

@@ -14,6 +14,7 @@ import pytest
 
 import hermes_procid as hp
 from hermes_procid import open_process, run_async
+from support.waiting import wait_until
 
 from .scenes import FOREVER, python, until
 
@@ -22,6 +23,12 @@ posix = pytest.mark.posix
 
 ECHO = python("import sys; sys.stdout.buffer.write(sys.stdin.buffer.read()); sys.exit('no')")
 SLEEP = python(f"import time; time.sleep({FOREVER})")
+
+
+@pytest.fixture
+def no_checks(monkeypatch):
+    """Each wait also ends after a second, which would hide a wake-up that is lost."""
+    monkeypatch.setattr("hermes_procid._running.keeper._CHECK_INTERVAL", FOREVER)
 
 
 def summary(result):
@@ -151,7 +158,7 @@ async def test_leaving_the_block_closes_stdin_and_neither_hangs_nor_breaks_a_pip
 
 @in_each_loop
 @pytest.mark.parametrize("how", ["terminate", "kill", "stop"])
-async def test_many_tasks_wait_on_one_child(how):
+async def test_many_tasks_wait_on_one_child(how, no_checks):
     statuses = []
 
     async def note(call):
@@ -164,18 +171,48 @@ async def test_many_tasks_wait_on_one_child(how):
         open_process(SLEEP, stdout=PIPE, stderr=PIPE) as child,
         anyio.create_task_group() as group,
     ):
-        # The first to wait watches the channel for all, until it is cancelled.
-        with anyio.move_on_after(0.02):
-            for stream in (child.stdout, child.stderr):
-                group.start_soon(drain, stream)
-            for _ in range(3):
-                group.start_soon(note, child.wait)
-            await child.wait()
+        for stream in (child.stdout, child.stderr):
+            group.start_soon(drain, stream)
+        for _ in range(3):
+            group.start_soon(note, child.wait)
+        await anyio.wait_all_tasks_blocked()
         for _ in range(2):
             group.start_soon(note, child.stop) if how == "stop" else getattr(child, how)()
     assert set(statuses) == {child.returncode} and len(statuses) >= 3
     assert child.outcome.reason == "stopped"
     assert os.name == "nt" or child.returncode == (-9 if how == "kill" else -15)
+
+
+@in_each_loop
+async def test_a_cancelled_waiter_hands_on_the_channel(no_checks):
+    async with (
+        open_process(python("input()"), stdin=PIPE) as child,
+        anyio.create_task_group() as others,
+    ):
+        async with anyio.create_task_group() as first:
+            for group in (first, others):
+                group.start_soon(child.wait)
+                await anyio.wait_all_tasks_blocked()
+            first.cancel_scope.cancel()
+        await child.stdin.send(b"\n")
+    assert child.returncode == 0
+
+
+@in_each_loop
+@posix
+async def test_a_reader_learns_of_a_reply_that_another_task_has_received(scene, no_checks):
+    async def drain():
+        assert [chunk async for chunk in child.stdout] == []
+
+    options = scene.options | {"stdout": PIPE, "leftovers": "keep"}
+    async with open_process(scene.script("sleep 600 & hold moment"), **options) as child:
+        async with anyio.create_task_group() as group:
+            group.start_soon(drain)
+            await anyio.wait_all_tasks_blocked()
+            scene.release("moment")
+            # The loop is held meanwhile, so it never sees the channel readable.
+            wait_until(lambda: child._keeper.look() or child._keeper.replies.is_ready)
+        await child.stop()
 
 
 @in_each_loop
@@ -190,7 +227,7 @@ async def test_a_cancelled_communicate_can_be_taken_up():
 
 
 @in_each_loop
-async def test_stream_errors_are_those_of_anyio():
+async def test_stream_errors_are_those_of_anyio(no_checks):
     async def is_closed_under_it():
         with pytest.raises(anyio.ClosedResourceError):
             await child.stdout.receive()

@@ -43,9 +43,9 @@ async def test_the_model_is_told_what_a_timeout_ended(loop):
 
 async def test_a_job_is_listed_until_it_is_stopped(loop):
     tool = ShellTool(len)
-    answer = await tool.run("sleep 600 & sleep 0.05")
+    answer = await tool.run("sleep 600 &")
     [(job, names)] = tool.jobs().items()
-    assert names == ["sleep"] and f"job {job}" in answer and "is still running" in answer
+    assert len(names) == 1 and f"job {job}" in answer and "is still running" in answer
     assert "was terminated" in await tool.stop(job) and tool.jobs() == {}
 
 
@@ -58,6 +58,7 @@ def test_a_job_ends_with_the_agent(scene):
     """
     options = {"env": scene.options["env"], "stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", code], **options) as agent:
-        assert agent.stdout.readline() + agent.stdout.readline() and "sleep" in scene.living()
+        assert b"still running" in agent.stdout.readline() + agent.stdout.readline()
+        wait_until(lambda: "sleep" in scene.living())
         agent.kill()
     wait_until(lambda: not scene.living())

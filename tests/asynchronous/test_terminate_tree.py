@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import signal
 import subprocess
 
 import anyio
@@ -55,9 +54,10 @@ async def test_the_loop_runs_on_during_the_grace(scene):
 @pytest.mark.posix
 @every_way
 async def test_a_cancellation_waits_for_the_end(scene, cancel):
-    async with tree(scene, f"trap 'reach asked' TERM; reach moment; {IDLE}") as (child, root):
-        await cancel(lambda: root.terminate_tree_async(0.15), lambda: scene.reached("asked"))
-        assert (child.poll(), scene.living()) == (-signal.SIGKILL, [])
+    script = f"trap 'reach asked; sleep 0.1; exit 7' TERM; reach moment; {IDLE}"
+    async with tree(scene, script) as (child, root):
+        await cancel(lambda: root.terminate_tree_async(FOREVER), lambda: scene.reached("asked"))
+        assert (child.poll(), scene.living()) == (7, [])
 
 
 @pytest.mark.posix

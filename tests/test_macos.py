@@ -9,6 +9,7 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 
 import psutil
 import pytest
@@ -16,17 +17,20 @@ import pytest
 import hermes_procid as hp
 from support import kernels
 from support.actors import PYTHON
-from support.family import Family, state, wait_until
+from support.family import PATIENCE, Family, state, wait_until
 from support.kernels import every_kernel, kernel  # noqa: F401
 
 pytestmark = [pytest.mark.macos, kernels.contained]
 
 FOREVER = 600
+MODEL = ("LD_PRELOAD", "XNU_PARENTS")
 WRAPPERS = {
-    "supervise": functools.partial(hp.supervised, grace=FOREVER),
-    "run": functools.partial(hp.contained, grace=FOREVER, linger=0),
+    "supervise": functools.partial(hp.supervised, grace=FOREVER, linger=0),
+    "run": functools.partial(hp.contained, grace=FOREVER, linger=0, leftovers="end"),
 }
 every_wrapper = pytest.mark.parametrize("wrap", WRAPPERS.values(), ids=WRAPPERS)
+# With a `preexec_fn` it is Python that forks the command, before the keeper has started.
+each_forker = pytest.mark.parametrize("preexec_fn", [None, int], ids=["keeper", "python"])
 
 
 def by_check(process):
@@ -92,14 +96,36 @@ def test_an_untagged_orphan_is_found_by_the_commands_group():
         assert (family.popen.wait(), family.living()) == (7, [])
 
 
+@each_forker
 @pytest.mark.parametrize("script", ["{}", "({})", "{}; exec true", "sh -c '{}'; :"])
-def test_an_orphan_that_is_one_of_apples_programs_is_found_by_the_pipe(script, monkeypatch):
+def test_an_orphan_that_is_one_of_apples_programs_is_found_by_the_pipe(
+    script, preexec_fn, monkeypatch
+):
     """Those hide their environment, and an orphan's exec erases its parent's unique number."""
     kernels.model_without(monkeypatch, "p_orig_ppidversion")
     script = script.format("sleep 600 >&- 2>&- & echo $!")
-    for _ in range(5):
-        done = hp.run(script, shell=True, capture_output=True, linger=0)
-        assert hp.is_gone(done.stdout, None)
+    options = {"leftovers": "end", "linger": 0, "preexec_fn": preexec_fn}
+    for _ in range(3):
+        assert hp.is_gone(hp.check_output(script, shell=True, **options), None)
+
+
+@each_forker
+@pytest.mark.parametrize("env", [None, {}], ids=["inherited", "own"])
+def test_an_orphan_without_the_pipe_is_found_by_the_tag(preexec_fn, env):
+    code = """if 1:
+        import os, time
+        if not os.fork():
+            if orphan := os.fork():
+                print(orphan)
+            else:
+                os.closerange(0, 256)
+                time.sleep(600)
+        else:
+            os.wait()
+    """
+    options = {"leftovers": "end", "linger": 0, "preexec_fn": preexec_fn}
+    env = env if env is None else {name: os.environ[name] for name in MODEL if name in os.environ}
+    assert hp.is_gone(hp.check_output([PYTHON, "-ISc", code], env=env, **options), None)
 
 
 def test_an_orphan_without_the_pipe_is_found_by_its_original_parents_version():
@@ -115,7 +141,7 @@ def test_an_orphan_without_the_pipe_is_found_by_its_original_parents_version():
                 pass
             os.execl("/bin/sh", "sh", "-c", f"echo $$ {keeper}; exec sleep 600")
     """
-    argv = hp.contained([PYTHON, "-ISc", code], linger=FOREVER, grace=FOREVER)
+    argv = hp.contained([PYTHON, "-ISc", code], leftovers="wait", grace=FOREVER)
     with subprocess.Popen(argv, stdout=subprocess.PIPE) as wrapper:
         orphan, keeper = (hp.Process(int(pid)) for pid in wrapper.stdout.readline().split())
         keeper.send_signal(signal.SIGCONT)
@@ -124,9 +150,67 @@ def test_an_orphan_without_the_pipe_is_found_by_its_original_parents_version():
         assert not orphan.is_alive()
 
 
-def test_the_pipe_is_the_only_descriptor_that_the_command_gains():
+@each_forker
+def test_the_pipe_is_the_only_descriptor_that_the_command_gains(preexec_fn):
     code = "import os; print([fd for fd in range(256) if os.path.exists(f'/dev/fd/{fd}')])"
-    assert hp.run([PYTHON, "-ISc", code], capture_output=True).stdout == b"[0, 1, 2, 200]\n"
+    assert hp.check_output([PYTHON, "-ISc", code], preexec_fn=preexec_fn) == b"[0, 1, 2, 200]\n"
+
+
+@pytest.mark.parametrize("first_free", range(194, 201))
+def test_the_pipe_is_passed_whatever_the_caller_has_at_its_number(actor, first_free):
+    code = """
+        while os.open(os.devnull, os.O_RDONLY) < first_free - 1:
+            pass
+        argv = ["sh", "-c", "cd /dev/fd; test -p 200 -o -p 201 -o -p 202"]
+        try:
+            hp.call(["/missing"], preexec_fn=int)
+        except FileNotFoundError:
+            status = hp.call(argv, preexec_fn=int)
+        status
+    """
+    assert actor(code, first_free=first_free) == 0
+
+
+def test_a_session_that_the_command_has_started_is_known_after_its_exit(actor):
+    """The kernel does not tell a zombie's session, and what is in another would be a daemon."""
+    code = """if 1:
+        import os, subprocess
+        input()
+        os.setsid()
+        print(subprocess.Popen(["sleep", "600"], stdout=subprocess.DEVNULL).pid)
+    """
+    owner = hp.process_marker(actor.pid)
+    printed = hp.check_output([PYTHON, "-ISc", code], input=b"\n", owner=owner, linger=0)
+    leftover = hp.Process(int(printed))
+    actor.kill()
+    assert leftover.wait_gone(PATIENCE)
+
+
+def test_a_keeper_does_not_search_again_while_a_leftover_is_alive():
+    with hp.Popen("sleep 600 &", shell=True) as child:
+        assert child.wait() == 0
+        keepers = [it for it in psutil.Process().children() if it.name() == "hermes-procid"]
+        before = [keeper.num_ctx_switches().voluntary for keeper in keepers]
+        time.sleep(1)
+        after = [keeper.num_ctx_switches().voluntary for keeper in keepers]
+        child.stop()
+    assert keepers and sum(after) - sum(before) < 3
+
+
+def test_a_keeper_hears_a_client_that_has_hung_up_before_it_was_accepted(tmp_path):
+    """The kernel no longer names such a client. This one hands over the pipe of a server."""
+    os.mkfifo(fifo := tmp_path / "fifo")
+    script = 'echo $PPID; { read _ <"$0"; echo; echo alive >"$0"; } 2>&- &'
+    with hp.Popen(["sh", "-c", script, fifo], stdout=subprocess.PIPE, leftovers="keep") as child:
+        keeper = psutil.Process(int(child.stdout.readline()))
+        child.wait()
+        keeper.suspend()
+        wait_until(lambda: state(keeper) == "stopped")
+        child.communicate()
+        keeper.resume()
+        wait_until(lambda: state(keeper) == "sleeping")
+        fifo.write_text("\n")
+        assert subprocess.check_output(["cat", fifo], timeout=PATIENCE) == b"alive\n"
 
 
 @pytest.mark.parametrize("name", ["QUIT", "ILL", "TRAP", "ABRT", "FPE", "BUS", "SEGV", "SYS"])
@@ -143,6 +227,21 @@ def test_a_process_that_keeps_changing_its_pid_within_the_group_is_caught(scope)
         family.tell(7)
         assert family.popen.wait() == 7
         assert select.select([family.popen.stdout], [], [], 0)[0], "something holds stdout"
+
+
+def test_a_daemon_that_forks_and_exits_during_the_search_is_waited_for(tmp_path):
+    code = """if 1:
+        import os, sys, time
+        for _ in range(8):
+            if os.fork():
+                os._exit(0)
+            os.setsid()
+        time.sleep(0.05)
+        os.mkdir(sys.argv[1])
+    """
+    for done in (tmp_path / str(number) for number in range(10)):
+        hp.run([PYTHON, "-ISc", code, done], leftovers="wait")
+        assert done.exists()
 
 
 def test_an_untagged_orphan_of_the_cleanup_is_found_by_the_keepers_group():

@@ -20,7 +20,7 @@ pytestmark = [pytest.mark.macos, pytest.mark.isolated]
 
 FOREVER = 600
 WHOLE_TABLE = ("kern.proc.all", "proc_listpids")
-SUPERVISOR = functools.partial(hp.supervised, grace=0.05)
+SUPERVISOR = functools.partial(hp.supervised, grace=0.05, linger=0)
 
 # With these, and those of test_survivors.py, each way of finding an orphan is the only one once.
 ESCAPERS = {
@@ -49,14 +49,14 @@ def test_every_cause_and_every_shape_in_a_sandbox(refused, cause, shape, monkeyp
     assert (outcome.survivors, outcome.eof) == (list(unseen), not unseen)
 
 
-@pytest.mark.parametrize("wrap", [hp.supervised, hp.contained])
+@pytest.mark.parametrize("wrap", [hp.supervised, functools.partial(hp.contained, leftovers="end")])
 def test_without_the_process_table_no_grace_is_waited_out_in_vain(wrap, monkeypatch):
     model_without(monkeypatch, *WHOLE_TABLE)
     done = subprocess.run(wrap(["true"], grace=FOREVER, linger=FOREVER), capture_output=True)
     assert (done.returncode, done.stderr) == (0, b"")
 
 
-@pytest.mark.parametrize("wrap", [hp.supervised, hp.contained])
+@pytest.mark.parametrize("wrap", [hp.supervised, functools.partial(hp.contained, leftovers="end")])
 def test_without_the_process_table_a_member_that_ignores_term_is_killed(wrap, monkeypatch):
     model_without(monkeypatch, *WHOLE_TABLE)
     wrap = functools.partial(wrap, grace=0.05, linger=0)

@@ -106,8 +106,8 @@ impl<'a> Desk<'a> {
 
     /// For a front whose keeper was killed.
     #[cfg(unix)]
-    pub fn take_over(&mut self) {
-        self.actions.extend(self.life.take_over(self.began.elapsed()));
+    pub fn take_over(&mut self, exit: Option<Ending>) {
+        self.actions.extend(self.life.take_over(exit, self.began.elapsed()));
     }
 
     /// The next action for the keeper. It never gets `Record`.
@@ -172,7 +172,7 @@ impl<'a> Desk<'a> {
         while let Some(accepted) = self.listener.as_ref().map(Listener::accept) {
             self.is_short = accepted.is_err();
             let Ok(Some((stream, pid))) = accepted else { break };
-            self.add_client(Channel::new(stream), Some(pid), false);
+            self.add_client(Channel::new(stream), pid, false);
         }
         let mut requests = Vec::new();
         for (at, client) in self.clients.iter_mut().enumerate() {
@@ -199,7 +199,8 @@ impl<'a> Desk<'a> {
             Request::Take | Request::Measure | Request::Identify => {
                 return client.questions.push(request);
             }
-            Request::Pause { only_for } => {
+            // A client that has hung up would never resume us.
+            Request::Pause { only_for } if !client.channel.has_closed() => {
                 let command = self.life.is_alive().then(|| facts.command()).flatten();
                 if only_for.is_some() && only_for != command {
                     return client.channel.send(&Reply::NotYet);

@@ -32,7 +32,7 @@
 //! | `resume(Pid)` | CONT without a descriptor, for a process that we have stopped. |
 //! | `Family::default().children(Pid) -> Result<Vec<Pid>>` | Candidates; may reuse one snapshot. |
 //! | `origin(Pid) -> Result<Option<Origin>>` | POSIX only: its unique number and its parent's. |
-//! | `origins(&[Pid]) -> Result<Vec<Origin>>` | Of all, or else of those groups. Empty on Linux. |
+//! | `origins(&[Pid], seen) -> Result<Vec<Origin>>` | Of all, or else of those groups. Empty on Linux. |
 //! | `MarkerPipe` | POSIX only: a pipe that descendants inherit. There is none on Linux. |
 //! | `adopt_orphans() -> bool` | POSIX only: become a subreaper, if there is such a thing. |
 //! | `has_one_child() -> bool` | POSIX only: true if a quick look shows that. |

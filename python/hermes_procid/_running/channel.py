@@ -4,6 +4,7 @@ import _socket
 import _thread
 import array
 import contextlib
+import errno
 import fcntl
 import math
 import os
@@ -23,6 +24,8 @@ def socket_pair() -> tuple[int, int]:
     """Neither end is 0, 1 or 2, which a child's own streams would replace."""
     ends = _socket.socketpair()
     try:
+        for end in ends:
+            end.setblocking(True)  # Whatever `socket.setdefaulttimeout` says.
         moved = (fcntl.fcntl(end, fcntl.F_DUPFD_CLOEXEC, 3) for end in ends)
         if min(end.fileno() for end in ends) > 2:
             return ends[0].detach(), ends[1].detach()
@@ -54,7 +57,9 @@ class Channel:
         self._socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM, 0, fd)
         self._socket.setblocking(False)
         if not _NO_SIGPIPE:
-            self._socket.setsockopt(_socket.SOL_SOCKET, _SO_NOSIGPIPE, 1)
+            # macOS refuses every option once the other end has closed.
+            with contextlib.suppress(OSError):
+                self._socket.setsockopt(_socket.SOL_SOCKET, _SO_NOSIGPIPE, 1)
 
     @classmethod
     def connect(cls, keeper: str, replies: Replies | None = None) -> "Channel | None":
@@ -91,8 +96,11 @@ class Channel:
                     line = line[self._socket.sendmsg([line], passed, _NO_SIGPIPE) :]
                 except BlockingIOError:
                     wait_for([], [self._fd], 0.05)
-                except ConnectionError:
-                    return
+                except OSError as error:
+                    # macOS gives ENOTCONN if the other end closes during the call.
+                    if isinstance(error, ConnectionError) or error.errno == errno.ENOTCONN:
+                        return
+                    raise
 
     def receive(self) -> None:
         """Hand `replies` what has arrived, without waiting."""

@@ -1,5 +1,7 @@
 """Starting a keeper on POSIX, through the plain `subprocess.Popen`."""
 
+import _socket
+import contextlib
 import errno
 import fcntl
 import itertools
@@ -136,17 +138,17 @@ class _Forks:
         self.alone(("--front", front, keepers_end))
 
     def alone(self, *links: tuple[str, int, int]) -> NoReturn:
-        keepers_end, gate = socket_pair()
+        keepers_end, self._gate = socket_pair()
         if command := posix.fork():
             self._become_supervisor(*links, ("--forked", command, keepers_end))
         number = 0
         try:
             for fd in (*self._keepers, keepers_end, *(fd for _, _, fd in links)):
                 posix.close(fd)
-            number = self._become_command(gate)
+            number = self._become_command()
         finally:
             try:
-                posix.write(gate, number.to_bytes(4, sys.byteorder, signed=True))
+                posix.write(self._gate, number.to_bytes(4, sys.byteorder, signed=True))
             finally:
                 posix._exit(1)
 
@@ -159,16 +161,17 @@ class _Forks:
             os.set_inheritable(fd, True)
         self._exec(argv[0], [*argv, "--", *self._command])
 
-    def _become_command(self, gate: int) -> int:
+    def _become_command(self) -> int:
         """Returns the exec's error number, for `Held` in src/supervise/posix/launch.rs."""
-        word = posix.read(gate, 1)
+        word = posix.read(self._gate, 1)
         if not word:
             posix._exit(1)
-        if word == b"s":
+        if word.lower() == b"s":
             os.setsid()
         self._prepare()
+        marks = self._take_marks() if word.isupper() else []
         if self._kept is not None:
-            kept = sorted({2, gate, 2**31 - 1, *(fd for fd in self._kept if fd > 2)})
+            kept = sorted({2, self._gate, 2**31 - 1, *marks, *(fd for fd in self._kept if fd > 2)})
             for low, high in itertools.pairwise(kept):
                 os.closerange(low + 1, high)
             for fd in self._kept:
@@ -177,6 +180,32 @@ class _Forks:
             self._exec(self._program, self._command)
         except OSError as error:
             return error.errno or 0
+
+    def _take_marks(self) -> list[int]:
+        """On macOS, take the variable and the pipe by which the keeper finds orphans.
+
+        Returns the pipe's descriptor. `send_marks` in src/supervise/posix/strays.rs sends them.
+        """
+        # `preexec_fn` may have closed the gate, and a limit on descriptors may refuse the pipe.
+        with contextlib.suppress(OSError, ValueError):
+            gate = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM, 0, self._gate)
+            try:
+                gate.setblocking(True)
+                words, passed, _, _ = gate.recvmsg(4096, _socket.CMSG_SPACE(4))
+            finally:
+                gate.detach()
+            number, name, value = words.decode().split(" ", 2)
+            os.putenv(name, value)
+            self._env = self._env if self._env is None else {**self._env, name: value}
+            for _, _, data in passed:
+                pipe, wanted = int.from_bytes(data, sys.byteorder), int(number)
+                if self._gate == wanted:
+                    self._gate = fcntl.fcntl(wanted, fcntl.F_DUPFD_CLOEXEC, 3)
+                if pipe != wanted:
+                    os.dup2(pipe, wanted)
+                    posix.close(pipe)
+                return [wanted]
+        return []
 
     def _exec(self, program: Any, argv: list[Any]) -> NoReturn:
         if self._env is None:

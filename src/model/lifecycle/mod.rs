@@ -104,16 +104,18 @@ impl Lifecycle {
         step.actions
     }
 
-    /// For a front whose keeper was killed: the actions that the keeper had not finished.
-    pub fn take_over(&mut self, now: Duration) -> Vec<Action> {
+    /// For a front whose keeper was killed: the actions that the keeper had not finished. `exit`
+    /// is the command's, which the keeper may not have lived to see.
+    pub fn take_over(&mut self, exit: Option<Ending>, now: Duration) -> Vec<Action> {
         let (whom, grace) = (self.whom, self.rules.grace);
         let unfinished = match self.phase {
             Phase::Clearing => Some(Action::EndLeftovers { whom, grace, told: true }),
             _ => None,
         };
         (self.paused, self.taken) = (false, false);
-        let stop = self.step(Event::Stop { grace: None, timeout: false }, now);
-        unfinished.into_iter().chain(stop).collect()
+        let stop = Event::Stop { grace: None, timeout: false };
+        let events = exit.map(Event::Exited).into_iter().chain([stop]);
+        unfinished.into_iter().chain(events.flat_map(|event| self.step(event, now))).collect()
     }
 
     pub fn phase(&self) -> Phase {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::Setup;
 use super::sweep::Sweep;
+use crate::model::facts::Os;
 use crate::model::kinship::{Fate, Fence, birth_order};
 use crate::model::lifecycle::Whom;
 use crate::model::outcome::{Ending, Leftover};
@@ -41,6 +42,8 @@ pub struct Descendants<'a> {
     pub sweep: Option<Sweep<'a>>,
     /// As of the last `reap`: there may be a descendant other than the command's zombie.
     pub has_any: bool,
+    /// On macOS, one descendant. While it lives, the process table need not be searched again.
+    sentinel: Option<Process>,
     usage: (Duration, u64),
 }
 
@@ -51,11 +54,11 @@ impl<'a> Descendants<'a> {
         let session =
             groups::session_of(command).or(own.then_some(command)).or(setup.placement.session);
         let (roots, exit, is_reaped, heir, told, cleanup, cleanup_exit) = Default::default();
-        let (has_kept, sweep, usage, has_any) = (false, None, Default::default(), true);
+        let ((has_kept, sweep, sentinel, usage), has_any) = (Default::default(), true);
         #[rustfmt::skip]
         return Self {
             setup, command, session, adopts, roots, exit, is_reaped, heir, told, cleanup, cleanup_exit,
-            has_kept, sweep, has_any, usage,
+            has_kept, sweep, has_any, sentinel, usage,
         };
     }
 
@@ -76,7 +79,9 @@ impl<'a> Descendants<'a> {
     pub fn notice_exit(&mut self) -> Option<Ending> {
         if self.exit.is_none() {
             self.exit = Some(children::ended(Among::Only(self.command))?.1);
-            self.session = groups::session_of(self.command).or(self.session);
+            let (command, strays) = (self.command, self.setup.strays.as_ref());
+            let own = || strays?.has_session(command).then_some(command);
+            self.session = groups::session_of(command).or_else(own).or(self.session);
             self.count(sys::zombie_usage(self.command));
         }
         self.exit
@@ -162,9 +167,34 @@ impl<'a> Descendants<'a> {
         self.adopts && self.fence(whom) == Fence::Everything
     }
 
-    pub fn has_living(&self, whom: Whom) -> bool {
-        let is_listed = || self.list(self.fence(whom)).map_or(self.adopts, |all| !all.is_empty());
-        self.has_any && (self.reports_end_of(whom) || is_listed())
+    /// A process whose exit comes no later than the end of the last of those processes.
+    pub fn sentinel_of(&self, whom: Whom) -> Option<&Process> {
+        self.sentinel.as_ref().filter(|_| self.fence(whom) == Fence::Everything)
+    }
+
+    pub fn has_living(&mut self, whom: Whom) -> bool {
+        let fence = self.fence(whom);
+        if !self.has_any || self.reports_end_of(whom) {
+            return self.has_any;
+        }
+        if self.sentinel_of(whom).is_some_and(|it| matches!(it.has_ended(), Ok(false))) {
+            return true;
+        }
+        let Ok(first) = self.list(fence).map(|all| all.into_iter().next()) else {
+            self.sentinel = None;
+            return self.adopts;
+        };
+        let has_first = first.is_some();
+        let sentinel = first.filter(|_| self.setup.strays.is_some());
+        self.sentinel = sentinel.and_then(|(process, _)| process.pinned().ok());
+        has_first || (whom != Whom::Attached && self.group_has_live_member())
+    }
+
+    /// Only macOS can tell, since Linux counts the command's zombie. It finds a process that forks
+    /// and exits too fast for any listing.
+    pub fn group_has_live_member(&self) -> bool {
+        // xnu lists a group before it looks its members up, so one look can miss such a process.
+        sys::OS == Os::MacOs && (0..3).any(|_| children::signal(Among::Group(self.command), 0))
     }
 
     fn oldest_leftover(&self) -> Option<Process> {

@@ -99,8 +99,7 @@ pub fn take_over<'a>(
 ) -> Ending {
     let mut keeper =
         Keeper::new(setup, signals, Desk::new(setup.plan, life, setup.began, None), all);
-    keeper.notice_exit();
-    keeper.desk.take_over();
+    keeper.desk.take_over(keeper.all.notice_exit());
     keeper.serve(None)
 }
 
@@ -357,6 +356,9 @@ impl<'a> Keeper<'a> {
         );
         sources.extend(channels().map(|channel| channel.stream.as_fd()));
         sources.extend(self.discarded.iter().map(AsFd::as_fd));
+        let sentinel = life.awaits().and_then(|whom| self.all.sentinel_of(whom));
+        let sentinels_exit = sentinel.and_then(|it| it.handle()?.exit_source());
+        sources.extend(sentinels_exit.as_ref().map(AsFd::as_fd));
         sources.extend(owners_exit.as_ref().map(AsFd::as_fd));
         let mut sinks =
             Vec::from_iter(channels().filter(|it| it.has_unsent()).map(|it| it.stream.as_fd()));
@@ -365,7 +367,8 @@ impl<'a> Keeper<'a> {
         // macOS sends no CHLD when a child is continued, so a stopped command is polled.
         let may_continue =
             sys::OS == Os::MacOs && self.mirror.as_ref().is_some_and(|it| it.stop.is_some());
-        let is_unreported = life.awaits().is_some_and(|whom| !self.all.reports_end_of(whom));
+        let is_unreported = sentinels_exit.is_none()
+            && life.awaits().is_some_and(|whom| !self.all.reports_end_of(whom));
         let is_urgent = matches!(life.phase(), Phase::Stopping | Phase::Killing | Phase::Settling);
         let polls =
             polls_owner || may_continue || is_unreported || (is_urgent && self.all.has_heir());

@@ -6,6 +6,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 
 use super::Setup;
+use super::strays::Strays;
 use crate::model::message::{Reply, Request, Step};
 use crate::model::pid::Pid;
 use crate::model::supervisor::Mode;
@@ -17,6 +18,7 @@ use crate::sys::posix::{self, children, descriptors, groups, signals};
 use crate::sys::{self, Stream};
 
 /// What a child that waits before its exec is told. python/hermes_procid/_running/launch.py has the same.
+/// The word is a capital if the marks of `Strays` follow it.
 const GO: u8 = b'g';
 const GO_IN_NEW_SESSION: u8 = b's';
 
@@ -87,16 +89,18 @@ pub fn spawn(program: &Program, prepare: impl Fn() -> io::Result<()>) -> Result<
 }
 
 /// A child that waits for our word before its exec, and exits if it never comes.
-struct Held {
+struct Held<'a> {
     pid: Pid,
     socket: File,
+    /// Set if the child is older than these marks, and so has not inherited them.
+    marks: Option<&'a Strays>,
 }
 
-impl Held {
+impl<'a> Held<'a> {
     /// With a `preexec_fn`, Python has forked it already.
-    fn new(setup: &Setup<'_>, program: &Program) -> io::Result<Self> {
+    fn new(setup: &'a Setup<'_>, program: &Program) -> io::Result<Self> {
         if let Some((pid, fd)) = setup.plan.forked {
-            return Ok(Self { pid, socket: descriptors::take(fd)? });
+            return Ok(Self { pid, socket: descriptors::take(fd)?, marks: setup.strays.as_ref() });
         }
         let (ours, childs) = UnixStream::pair()?;
         let Some(pid) = children::fork()? else {
@@ -110,12 +114,14 @@ impl Held {
             };
             posix::exit_now(exec(program, prepare, &childs))
         };
-        Ok(Self { pid, socket: OwnedFd::from(ours).into() })
+        Ok(Self { pid, socket: OwnedFd::from(ours).into(), marks: None })
     }
 
     fn release(mut self, in_new_session: bool) -> Result<Pid, Failure> {
         // A child that has been killed meanwhile counts as a command that died at once.
-        let _ = self.socket.write(&[if in_new_session { GO_IN_NEW_SESSION } else { GO }]);
+        let word = if in_new_session { GO_IN_NEW_SESSION } else { GO };
+        let _ = self.socket.write(&[self.marks.map_or(word, |_| word.to_ascii_uppercase())]);
+        let _ = self.marks.map(|marks| marks.send_marks(&self.socket));
         await_exec(self.pid, self.socket)
     }
 }

@@ -11,6 +11,7 @@
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::io;
+use std::os::fd::AsFd;
 
 use crate::model::facts::{Os, Status};
 use crate::model::kinship::{Fence, birth_order};
@@ -19,8 +20,11 @@ use crate::model::pid::Pid;
 use crate::process::identity::process_marker;
 use crate::process::{Process, Relative, tags};
 use crate::sys::posix::children::{self, Among};
-use crate::sys::posix::{exec, groups};
+use crate::sys::posix::{exec, groups, socket};
 use crate::sys::{self, unless_refused};
+
+/// How often one search may list the processes, on a system that keeps starting new ones.
+const LISTINGS: usize = 16;
 
 pub struct Strays {
     /// The name of the tag's variable.
@@ -47,6 +51,15 @@ impl Strays {
         })
     }
 
+    /// Sends the tag and the pipe to a command that was forked before they existed. The reader is
+    /// `_take_marks` in python/hermes_procid/_running/launch.py.
+    pub fn send_marks(&self, socket: impl AsFd) -> io::Result<usize> {
+        let (number, pipe) = self.pipe.as_ref().map(sys::MarkerPipe::descriptor).unzip();
+        let value = std::env::var(&self.tag).unwrap_or_default();
+        let words = format!("{} {} {value}", number.unwrap_or(0), self.tag);
+        socket::send_with(socket, words.as_bytes(), pipe.as_slice())
+    }
+
     /// Begins the lineage. The keeper is this process or its unreaped child, so the PID is sure.
     pub fn descend_from(&self, keeper: Pid) {
         let origin = sys::origin(keeper).ok().flatten();
@@ -60,14 +73,29 @@ impl Strays {
     }
 
     /// The live processes that are the command's, oldest first.
+    ///
+    /// A daemon may fork and exit between a listing and our look at it. So finding none counts only
+    /// once a further listing has no new PID.
     pub fn find(&self, command: Pid) -> io::Result<Vec<Relative>> {
         self.note(command);
+        let mut seen = BTreeSet::new();
+        for _ in 0..LISTINGS {
+            let before = seen.len();
+            let found = self.find_unseen(command, &mut seen)?;
+            if !found.is_empty() || seen.len() == before {
+                return Ok(found);
+            }
+        }
+        Ok(Vec::new())
+    }
+
+    fn find_unseen(&self, command: Pid, seen: &mut BTreeSet<Pid>) -> io::Result<Vec<Relative>> {
         let mut lineage = self.lineage.borrow_mut();
         let this = Pid::current();
         let own_group =
             groups::own_group().filter(|it| *it == this && self.callers_group != Some(this));
         let groups = BTreeSet::from_iter([Some(command), own_group, self.callers_group]);
-        let mut origins = sys::origins(&Vec::from_iter(groups.into_iter().flatten()))?;
+        let mut origins = sys::origins(&Vec::from_iter(groups.into_iter().flatten()), seen)?;
         origins.retain(|origin| origin.pid != this && lineage.may_include(origin));
         lineage.grow(&mut origins);
 
@@ -90,6 +118,13 @@ impl Strays {
         origins.iter().filter(|it| pids.contains(&it.pid)).for_each(|it| lineage.add(it));
         found.sort_by_key(|(process, _)| birth_order(&process.marker));
         Ok(found)
+    }
+
+    /// Whether a live process is in a session that the command has started. The kernel does not
+    /// tell the session of the command's zombie, but that zombie keeps its number from strangers.
+    pub fn has_session(&self, command: Pid) -> bool {
+        let is_member = |pid| groups::session_of(pid) == Some(command);
+        sys::all_pids().is_ok_and(|pids| pids.into_iter().any(is_member))
     }
 
     fn holds_pipe(&self, process: &Process) -> io::Result<bool> {

@@ -5,7 +5,6 @@ use std::io;
 use std::time::Duration;
 
 use super::descendants::Descendants;
-use crate::model::facts::Os;
 use crate::model::kinship::{Fate, Fence};
 use crate::model::lifecycle::Whom;
 use crate::model::outcome::Leftover;
@@ -124,12 +123,7 @@ impl<'a> Sweep<'a> {
         all.reap();
         let group = Among::Group(all.command);
         match self.fence {
-            // xnu lists a group before it looks its members up, so one look can miss such a process.
-            _ if !all.adopts => {
-                sys::OS != Os::Linux
-                    && self.covers_group()
-                    && (0..3).any(|_| children::signal(group, 0))
-            }
+            _ if !all.adopts => self.covers_group() && all.group_has_live_member(),
             Fence::Everything => all.has_any,
             _ if all.has_any && self.covers_group() && children::exists(group) => {
                 // The command's zombie would count as a member.

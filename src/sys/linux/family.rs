@@ -120,11 +120,18 @@ impl MarkerPipe {
         None
     }
 
+    pub fn descriptor(&self) -> (i32, std::os::fd::BorrowedFd<'_>) {
+        match *self {}
+    }
+
     pub fn is_held_by(&self, _pid: Pid) -> io::Result<bool> {
         match *self {}
     }
 }
 
-pub fn origins(_groups: &[Pid]) -> io::Result<Vec<Origin>> {
+pub fn origins(
+    _groups: &[Pid],
+    _seen: &mut std::collections::BTreeSet<Pid>,
+) -> io::Result<Vec<Origin>> {
     Ok(Vec::new())
 }

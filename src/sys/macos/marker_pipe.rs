@@ -2,7 +2,7 @@
 //! process's pipes even where it hides the environment, as it does for Apple's own programs.
 
 use std::io::Result;
-use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 
 use nix::fcntl::{FcntlArg, fcntl};
 
@@ -18,7 +18,7 @@ pub struct MarkerPipe {
     number: RawFd,
     handle: u64,
     /// The handle comes from the pipe's address, which a stranger's pipe may get once ours is freed.
-    _kept: OwnedFd,
+    kept: OwnedFd,
 }
 
 impl MarkerPipe {
@@ -29,7 +29,12 @@ impl MarkerPipe {
         let handle = kernel::pipe_handle(Pid::current(), kept.as_raw_fd()).ok()?;
         let copy = |lowest| fcntl(&kept, FcntlArg::F_DUPFD(lowest));
         let number = copy(LOWEST_NUMBER).or_else(|_| copy(10)).ok()?;
-        Some(Self { number, handle, _kept: kept })
+        Some(Self { number, handle, kept })
+    }
+
+    /// The number that descendants must have it under, and a descriptor to give them.
+    pub fn descriptor(&self) -> (RawFd, BorrowedFd<'_>) {
+        (self.number, self.kept.as_fd())
     }
 
     /// False also for another user's process, whose descriptors are hidden.

@@ -1,5 +1,6 @@
 //! Where each process came from, by which a supervisor finds the orphans that launchd has adopted.
 
+use std::collections::BTreeSet;
 use std::io::Result;
 
 use super::kernel::{self, Among};
@@ -24,7 +25,8 @@ pub fn origin(pid: Pid) -> Result<Option<Origin>> {
 }
 
 /// The origin of every process or, in a sandbox that will not list them, of those in `groups`.
-pub fn origins(groups: &[Pid]) -> Result<Vec<Origin>> {
+/// It leaves out the PIDs in `seen`, and adds the others to that.
+pub fn origins(groups: &[Pid], seen: &mut BTreeSet<Pid>) -> Result<Vec<Origin>> {
     let pids = match unless_refused(table::all_pids())? {
         Some(pids) => pids,
         None => {
@@ -32,5 +34,8 @@ pub fn origins(groups: &[Pid]) -> Result<Vec<Origin>> {
             kinfo::pids(&replies.collect::<Result<Vec<_>>>()?.concat())?
         }
     };
-    pids.into_iter().filter_map(|pid| origin(pid).transpose()).collect()
+    pids.into_iter()
+        .filter(|pid| seen.insert(*pid))
+        .filter_map(|pid| origin(pid).transpose())
+        .collect()
 }

@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, IoSliceMut};
+use std::io::{self, ErrorKind, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
 use std::os::unix::net::{UnixListener, UnixStream};
@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use nix::errno::Errno;
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 use rustix::process::{geteuid, getuid};
 
 use super::await_any;
@@ -26,14 +27,15 @@ impl Listener {
         listener.0.set_nonblocking(true).map(|()| listener)
     }
 
-    /// The next client that may signal this process. Any other is turned away.
-    pub fn accept(&self) -> io::Result<Option<(Stream, Pid)>> {
+    /// The next client that may signal this process. Any other is turned away. macOS does not give
+    /// the PID of one that has made its request and hung up.
+    pub fn accept(&self) -> io::Result<Option<(Stream, Option<Pid>)>> {
         loop {
             let socket = match self.0.accept() {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(None),
                 accepted => accepted?.0,
             };
-            if let Ok((Some(pid), user)) = sys::peer_of(&socket)
+            if let Ok((pid, user)) = sys::peer_of(&socket)
                 && [0, getuid().as_raw(), geteuid().as_raw()].contains(&user)
             {
                 return Ok(Some((Stream::new(socket)?, pid)));
@@ -111,6 +113,16 @@ impl Stream {
     pub fn await_readable(&self, timeout: Option<Duration>) {
         await_any(&[self.as_fd()], timeout);
     }
+}
+
+/// Sends a short message, and `files` with it. It may raise SIGPIPE.
+pub fn send_with(socket: impl AsFd, bytes: &[u8], files: &[BorrowedFd<'_>]) -> io::Result<usize> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(4))];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    if !files.is_empty() {
+        control.push(SendAncillaryMessage::ScmRights(files));
+    }
+    Ok(sendmsg(socket, &[IoSlice::new(bytes)], &mut control, SendFlags::empty())?)
 }
 
 impl IntoRawFd for Stream {

@@ -159,11 +159,11 @@ impl Listener {
         Ok((stream, arrival))
     }
 
-    pub fn accept(&self) -> Result<Option<(Stream, Pid)>> {
+    pub fn accept(&self) -> Result<Option<(Stream, Option<Pid>)>> {
         while raw::ends_within(&self.0.borrow().1.as_handle(), 0)? {
             let (stream, _) = self.0.replace(Self::listen(false)?);
             if let Some(client) = stream.peer(GetNamedPipeClientProcessId) {
-                return Ok(Some((stream, client)));
+                return Ok(Some((stream, Some(client))));
             }
         }
         Ok(None)

@@ -80,7 +80,7 @@ fn play(seed: u64) {
         _ => {
             let stored = serde_json::to_string(&world.story.life).unwrap();
             world.story.life = serde_json::from_str(&stored).unwrap();
-            let actions = world.story.life.take_over(world.story.now);
+            let actions = world.story.life.take_over(None, world.story.now);
             world.note(actions);
         }
     }

@@ -193,6 +193,12 @@ fn a_takeover_resumes_where_the_keeper_was() {
         (Cleaning, vec![]),
     ] {
         let Story { mut life, now } = in_phase(phase);
-        assert_eq!(life.take_over(now), actions, "{phase:?}");
+        assert_eq!(life.take_over(None, now), actions, "{phase:?}");
     }
+}
+
+#[test]
+fn a_takeover_asks_the_leftovers_of_a_command_that_has_died_unseen() {
+    let Story { mut life, now } = in_phase(Running);
+    assert_eq!(life.take_over(Some(Ending::Signalled(9)), now), [end(Whom::Scope)]);
 }

@@ -84,9 +84,14 @@ impl Process {
 
     /// The lists `allproc` and `zombproc`.
     pub fn all() -> Result<Vec<Self>> {
-        let names = Vec::from_iter(fs::read_dir("/proc").map_err(errno_of)?.flatten());
-        let pids = names.iter().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+        let pids = Self::pids()?.into_iter();
         pids.map(Self::find_any).filter(|found| !matches!(found, Err(ESRCH))).collect()
+    }
+
+    /// As of one moment, or nearly. Linux's own threads are among them, and `find_any` finds none.
+    pub fn pids() -> Result<Vec<i32>> {
+        let names = fs::read_dir("/proc").map_err(errno_of)?.flatten();
+        Ok(names.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect())
     }
 
     /// The first number on each of those lines of `/proc/PID/status`.

@@ -7,11 +7,14 @@ pub mod processes {
         All,
     }
 
-    /// `proc_listpids`, which includes zombies.
+    /// `proc_listpids`, which includes zombies, and lists under one lock.
     pub fn pids_by_type(_filter: ProcFilter) -> Result<Vec<u32>> {
-        let all =
-            if libc::is_refused("proc_listpids") { Err(libc::EPERM) } else { libc::Process::all() };
-        Ok(all.map_err(Error::from_raw_os_error)?.iter().map(|it| it.pid as u32).collect())
+        let all = if libc::is_refused("proc_listpids") {
+            Err(libc::EPERM)
+        } else {
+            libc::Process::pids()
+        };
+        Ok(all.map_err(Error::from_raw_os_error)?.iter().map(|pid| *pid as u32).collect())
     }
 }
 

@@ -65,7 +65,7 @@ def test_a_violation_is_noticed(path, code, found):
     assert violations(Path(path), code) == found
 
 
-@pytest.mark.parametrize("name", ["adopt", "testing"])
+@pytest.mark.parametrize("name", ["adopt", "selftest", "testing"])
 def test_the_library_does_not_import_its_tools(name):
     for path in (ROOT / "python/hermes_procid").glob("*.py"):
         for node in ast.walk(ast.parse(path.read_bytes())):

@@ -143,6 +143,13 @@ jobs:
       - name: Let the runner's user make namespaces
         if: runner.os == 'Linux'
         run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
+      - name: Run the selftest, with no other package installed
+        run: |
+          python -m venv "$RUNNER_TEMP/bare"
+          # shellcheck source=/dev/null
+          source "$RUNNER_TEMP"/bare/*/activate
+          python -m pip install --no-index dist/*.whl
+          python -m hermes_procid.selftest
       - run: cargo test --locked
       - run: python scripts/make_venv.py .venv test
       - name: Install the programs that host the library, where they all have wheels
@@ -184,6 +191,7 @@ jobs:
               python scripts/make_venv.py /venv test
               . /venv/bin/activate
               python -m pip install dist/*.whl
+              python -m hermes_procid.selftest
               python -m pytest tests/test_install.py
               apk add bash coreutils procps util-linux
               python -m pytest -n 3 -m "not isolated and not slow" --ignore tests/hermes

@@ -12,6 +12,8 @@ mod forge;
 mod identity;
 #[cfg(unix)]
 mod keeper;
+#[cfg(windows)]
+mod keeper_windows;
 mod options;
 mod process;
 mod records;
@@ -33,6 +35,9 @@ mod _native {
     #[cfg(unix)]
     #[pymodule_export]
     use crate::bindings::keeper::{_connect, _reap_ended, _reap_later};
+    #[cfg(windows)]
+    #[pymodule_export]
+    use crate::bindings::keeper_windows::{_await_pipes, _give_handle, _write_later, Pipe};
     #[pymodule_export]
     use crate::bindings::options::{_owner_options, _seconds_word, _signal_word};
     #[pymodule_export]

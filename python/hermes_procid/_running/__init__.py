@@ -4,8 +4,8 @@
 |---|---|
 | options.py | Our options, checked and turned into the supervisor's arguments |
 | protocol.py | The keeper's replies and the rule for captured pipes, with no I/O |
-| channel.py | The connection to a keeper |
-| launch.py | Starting a keeper |
+| channel.py, channel_windows.py | The connection to a keeper |
+| launch.py, launch_windows.py | Starting a keeper |
 | keeper.py | What a client does with a keeper, as steps that a thread or an event loop can take |
 | pipes.py | Writing a command's input and reading its output |
 | popen.py, calls.py | `Popen`, and `run` with its relatives |

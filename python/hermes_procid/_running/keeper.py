@@ -10,6 +10,7 @@ import errno
 import math
 import os
 import signal
+import sys
 import time
 from collections.abc import Collection, Generator
 from typing import Any
@@ -17,11 +18,16 @@ from typing import Any
 from .. import Process, _callbacks, _native, _outcome, is_gone, terminate_trees
 from .._outcome import Fate, Outcome
 from .._process import plain as _plain
-from .channel import Channel
-from .launch import launch
 from .options import Options, seconds, signal_number
 from .plain import Spawn, plain_popen
 from .protocol import PipeRule, start_error
+
+if sys.platform == "win32":
+    from .channel_windows import Channel
+    from .launch_windows import launch, signal_command
+else:
+    from .channel import Channel
+    from .launch import launch
 
 # Wait until the channel has news, for at most that many seconds. With no channel, only sleep.
 Wait = tuple[Channel | None, float]
@@ -214,8 +220,9 @@ class Keeper:
         """Have our child reaped whenever it exits. gevent does that for its own."""
         if self.child.returncode is None and type(self.child).__module__ == "subprocess":
             self.child.returncode = 0
-            with contextlib.suppress(OSError):
-                _native._reap_later(self.child.pid)
+            if sys.platform != "win32":
+                with contextlib.suppress(OSError):
+                    _native._reap_later(self.child.pid)
 
     def send_signal(self, sig: int | str) -> None:
         if self.outcome or self.is_inherited:
@@ -225,9 +232,15 @@ class Keeper:
             self._was_asked = True
             self._request("terminating")
         try:
-            if self.command().send_signal(sig):
+            if sys.platform == "win32":
+                leader = self.child if self._with_front else self.command()
+                if signal_command(self.command(), leader.pid, number):
+                    return
+            elif self.command().send_signal(sig):
                 return
         except ValueError:
+            if sys.platform == "win32":
+                raise
             raise OSError(errno.EINVAL, os.strerror(errno.EINVAL)) from None
         except PermissionError:
             raise
@@ -270,7 +283,8 @@ class Keeper:
             later = yield from self._ending_without_keeper(self.outcome, grace)
         self.outcome = dataclasses.replace(later, **{it: getattr(self.outcome, it) for it in kept})
         self.replies.stays = False
-        _native._reap_ended()
+        if sys.platform != "win32":
+            _native._reap_ended()
         if "survived" in _outcome.fates(self.outcome.leftovers):
             self._log()
 

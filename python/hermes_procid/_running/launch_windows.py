@@ -1,74 +1,86 @@
-"""Starting the wrapper on Windows. _running.py puts the methods here into its `Popen`."""
+"""Starting a keeper on Windows, through the plain `subprocess.Popen`, and signalling a command."""
 
-import contextlib
 import os
 import re
 import signal
 import subprocess
 import sys
-from collections.abc import Iterator
 from typing import Any
 
-from . import Process, _native, process_marker
+from .. import Process, _native
+from .options import Options
+from .plain import Spawn
 
 assert sys.platform == "win32"  # Tells a type checker on another system to skip the rest.
 
 import _winapi  # noqa: E402
 
+from .channel_windows import Channel  # noqa: E402
+
 _CREATE_SUSPENDED = 0x4
 _PROCESS_TERMINATE = 0x1
 
 
-def stand_for(argv: list[str]) -> int:
-    """In place of an exec: be the wrapper's front, as in src/supervise/windows/front.rs."""
-    for event in (signal.SIGINT, signal.SIGBREAK):
-        signal.signal(event, signal.SIG_IGN)
-    env = os.environ | {"HERMES_PROCID_FRONT": process_marker()}
-    status = subprocess.call(argv, env=env, close_fds=False)
-    return status - (status >> 31 << 32)  # `sys.exit` takes a signed 32-bit number.
+def launch(
+    options: Options, keywords: dict[str, Any], spawn: Spawn, *, with_front: bool
+) -> tuple["subprocess.Popen[Any]", Channel, Any]:
+    """Return our child, the channel to the keeper, and the program that the command names.
 
-
-def _execute_child(
-    self: Any,
-    args: Any,
-    executable: Any,
-    preexec_fn: None,
-    close_fds: bool,
-    pass_fds: Any,
-    cwd: Any,
-    env: Any,
-    startupinfo: Any,
-    creationflags: int,
-    shell: bool,
-    *rest: Any,
-) -> None:
-    if creationflags & _CREATE_SUSPENDED:
-        raise ValueError("CREATE_SUSPENDED would suspend the wrapper, and not the command")
-    command = _command(args, executable, shell)
+    `keywords` are those of `subprocess.Popen`. Our child is the keeper, or else the front.
+    """
+    keywords, number = dict(keywords), int.from_bytes(os.urandom(4)) >> 1
+    shell, flags = keywords.pop("shell", False), keywords.get("creationflags", 0)
+    command = _command(keywords.pop("args"), keywords.pop("executable", None), shell)
+    argv = [*options.argv(), "--channel", str(number)]
+    if flags & _CREATE_SUSPENDED:
+        raise ValueError("CREATE_SUSPENDED would suspend the keeper, and not the command")
+    if not with_front:
+        argv.append("--alone")
+        if flags & subprocess.CREATE_NEW_PROCESS_GROUP:
+            argv += ["--group", "0"]
     if shell:
-        startupinfo = startupinfo.copy() if startupinfo else subprocess.STARTUPINFO()
-        startupinfo.dwFlags |= subprocess.STARTF_USESHOWWINDOW
-        startupinfo.wShowWindow = subprocess.SW_HIDE
+        given = keywords.get("startupinfo")
+        hidden = keywords["startupinfo"] = given.copy() if given else subprocess.STARTUPINFO()
+        hidden.dwFlags |= subprocess.STARTF_USESHOWWINDOW
+        hidden.wShowWindow = subprocess.SW_HIDE
+    channel = Channel(_native._Pipe.serve(number))
+    try:
+        channel.starter = child = spawn([*argv, *command], **keywords)
+    except OSError as error:
+        if not os.path.isfile(argv[0]):
+            raise RuntimeError(
+                f"hermes_procid cannot run its own executable {argv[0]}: {error.strerror}. "
+                "Reinstall the package."
+            ) from None
+        raise
+    return child, channel, command[1]
 
-    number = int.from_bytes(os.urandom(4)) >> 1
-    with _report_pipe(number) as pipe:
-        argv = [*self._wrapper, "--report", str(number), *command]
-        spawn = (preexec_fn, close_fds, pass_fds, cwd, env, startupinfo, creationflags, False)
-        subprocess.Popen._execute_child(self, argv, None, *spawn, *rest)  # type: ignore[attr-defined]
-        try:
-            _await_start(self, pipe)
-        except BaseException:
-            # A wrapper that is still starting would miss a request to end. Its job ends with it.
-            if hasattr(self, "process"):
-                self._ask_to_end()
-            else:
-                subprocess.Popen.kill(self)
-            self.wait()
-            raise
+
+def signal_command(command: Process, leader: int, number: int) -> bool:
+    """As `subprocess` does it. A console event goes to the process group of `leader`."""
+    if number in (signal.CTRL_C_EVENT, signal.CTRL_BREAK_EVENT):
+        if command.is_alive():
+            os.kill(leader, number)
+        return True
+    if number != signal.SIGTERM:
+        return command.send_signal(number)
+    try:
+        handle = _winapi.OpenProcess(_PROCESS_TERMINATE, False, command.pid)
+    except OSError:
+        return False
+    try:
+        # If the command is still alive, it is the process that was opened.
+        if is_alive := command.is_alive():
+            _winapi.TerminateProcess(handle, 1)
+        return is_alive
+    except PermissionError:
+        return False  # It is exiting already.
+    finally:
+        _winapi.CloseHandle(handle)
 
 
 def _command(args: Any, executable: Any, shell: bool) -> list[str]:
-    """The end of the wrapper's argv. After `--executable`, the wrapper adds no quotes."""
+    """The end of the keeper's argv, with the program second. `--executable` turns quoting off."""
     if isinstance(args, bytes | os.PathLike):
         if shell:
             raise TypeError("bytes or path-like args is not allowed when shell is true")
@@ -105,7 +117,7 @@ def _split(line: str) -> tuple[str, str]:
 
 
 def _find(name: str) -> str | None:
-    """Search as `CreateProcess` would in this process. The wrapper has another folder and PATH."""
+    """Search as `CreateProcess` would in this process. The keeper has another folder and PATH."""
     folders = [""]
     if not os.path.dirname(name):
         windows = os.environ.get("SYSTEMROOT", r"C:\Windows")
@@ -119,97 +131,3 @@ def _find(name: str) -> str | None:
     file = name if os.path.splitext(name)[1] else name + ".exe"
     paths = (os.path.join(folder, file) for folder in folders)
     return next((os.path.abspath(path) for path in paths if os.path.isfile(path)), None)
-
-
-@contextlib.contextmanager
-def _report_pipe(number: int) -> Iterator[int]:
-    """The named pipe that `take_descriptor` in src/sys/windows/streams.rs connects to."""
-    mode = _winapi.PIPE_ACCESS_INBOUND | _winapi.FILE_FLAG_FIRST_PIPE_INSTANCE
-    name, mode = rf"\\.\pipe\hermes-procid-{number}", mode | _winapi.FILE_FLAG_OVERLAPPED
-    pipe = _winapi.CreateNamedPipe(name, mode, 0, 1, 0, 4096, 0, _winapi.NULL)
-    try:
-        yield pipe
-    finally:
-        _winapi.CloseHandle(pipe)
-
-
-def _report_lines(pipe: int, wrapper: int) -> Iterator[bytes]:
-    """What the wrapper writes, until it ends."""
-
-    def completes(operation: Any) -> bool:
-        try:
-            return _winapi.WaitForMultipleObjects([operation.event, wrapper], False, -1) == 0
-        finally:
-            operation.cancel()
-
-    unfinished = b""
-    with contextlib.suppress(BrokenPipeError):
-        # A wrapper that has connected and left again makes this fail, but its report can be read.
-        with contextlib.suppress(BrokenPipeError):
-            connecting = _winapi.ConnectNamedPipe(pipe, overlapped=True)
-            if not completes(connecting):
-                return
-            connecting.GetOverlappedResult(True)
-        while completes(reading := _winapi.ReadFile(pipe, 4096, overlapped=True)[0]):
-            reading.GetOverlappedResult(True)
-            *lines, unfinished = (unfinished + (reading.getbuffer() or b"")).split(b"\n")
-            yield from lines
-
-
-def _await_start(self: Any, pipe: int) -> None:
-    """Read what src/supervise/report.rs writes."""
-    for line in _report_lines(pipe, self._handle):
-        name, value = line.decode().split()
-        if name == "command":
-            self.process = Process._reported(value)
-        elif name == "keeper":
-            self._keeper = Process._reported(value)
-        elif int(value):
-            import ctypes
-
-            raise ctypes.WinError(int(value))
-        else:
-            return
-    if not hasattr(self, "process"):
-        raise ChildProcessError(f"{self._wrapper[0]} ended with {self.wait()} at start-up")
-
-
-def send_signal(self: Any, sig: int) -> None:
-    """TERM is `terminate`. A console event goes to the wrapper's process group."""
-    subprocess.Popen.send_signal(self, sig)
-
-
-def terminate(self: Any) -> None:
-    """End the command with the status 1, as `subprocess` does, and then what it leaves."""
-    if self.poll() is not None:
-        return
-    # If the command has ended, or cannot be opened, the request below is all that is needed.
-    with contextlib.suppress(OSError):
-        handle = _winapi.OpenProcess(_PROCESS_TERMINATE, False, self.process.pid)
-        try:
-            # If the command is still alive, it is the process that was opened.
-            if self.process.is_alive():
-                _winapi.TerminateProcess(handle, 1)
-        finally:
-            _winapi.CloseHandle(handle)
-    self._ask_to_end()
-
-
-kill = terminate
-
-
-def _ask_to_end(self: Any) -> None:
-    # Our handle on the wrapper keeps its PID from being reused.
-    with contextlib.suppress(ProcessLookupError), Process(self.pid) as wrapper:
-        wrapper.send_signal(_native._END_REQUEST)
-
-
-def _has_cleared_up(self: Any, timeout: float | None) -> bool:
-    """If the wrapper was killed, its second process or the kernel is still ending the command."""
-    if self._keeper:
-        # These mean that the caller has closed `process`, or doubt.
-        with contextlib.suppress(ValueError, OSError):
-            if not (self._keeper.wait_gone(timeout) and self.process.wait_gone(timeout)):
-                return False
-    self._keeper = None
-    return True

@@ -6,11 +6,25 @@ A thread that may block calls `proceed`. An event loop calls `advance`, and does
 import contextlib
 import math
 import os
+import sys
 import time
 from collections.abc import Collection
 from typing import IO, Any
 
 from .keeper import Keeper, Reading
+
+if sys.platform == "win32":
+    from .channel_windows import write
+
+    # Windows reports a broken pipe as EINVAL.
+    _BROKEN_PIPE = OSError
+else:
+    _BROKEN_PIPE = BrokenPipeError
+
+    def write(fd: int, data: memoryview) -> int:
+        os.set_blocking(fd, False)
+        return os.write(fd, data)
+
 
 Stream = IO[Any] | None
 
@@ -41,7 +55,7 @@ class Exchange:
         self._stdin, self._input = stdin, memoryview(b"")
         if stdin and input and not isinstance(stdin.fileno(), int):
             # A caller's test has put a mock in its place.
-            with contextlib.suppress(BrokenPipeError):
+            with contextlib.suppress(_BROKEN_PIPE):
                 stdin.write(input)
             self._close_stdin()
         elif stdin and input:
@@ -49,16 +63,15 @@ class Exchange:
                 input = str.encode(input, encoding, getattr(stdin, "errors", "strict"))
             view = memoryview(input)
             self._input = view.cast("B") if view.c_contiguous else memoryview(view.tobytes())
-            with contextlib.suppress(BrokenPipeError):
+            with contextlib.suppress(_BROKEN_PIPE):
                 stdin.flush()
-            os.set_blocking(stdin.fileno(), False)
         else:
             self._close_stdin()
 
     def _close_stdin(self) -> None:
         self._input = memoryview(b"")
         if self._stdin:
-            with contextlib.suppress(BrokenPipeError):
+            with contextlib.suppress(_BROKEN_PIPE):
                 self._stdin.close()
 
     def proceed(self, deadline: float = math.inf) -> bool:
@@ -108,7 +121,7 @@ class Exchange:
         for fd in self._keeper.channel.wait(patience, readers, writers):
             try:
                 if fd in writers:
-                    self._input = self._input[os.write(fd, self._input) :]
+                    self._input = self._input[write(fd, self._input) :]
                 elif fd not in self._open:
                     continue
                 elif chunk := os.read(fd, size):

@@ -7,6 +7,7 @@ import json
 import math
 import os
 import subprocess
+import sys
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -72,6 +73,9 @@ def start_error(failure: dict[str, Any], program: object, outcome_file: str | No
     number, filename = failure["errno"], {"exec": program, "outcome_file": outcome_file}
     if number == 0:
         return subprocess.SubprocessError("Exception occurred in preexec_fn.")
+    if sys.platform == "win32" and number:
+        text = failure["message"].partition(". (os error")[0]
+        return OSError(0, text, outcome_file if failure["step"] == "outcome_file" else None, number)
     text = failure["message"] if number is None else os.strerror(number)
     return OSError(number, text, filename.get(failure["step"]))
 

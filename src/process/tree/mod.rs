@@ -122,6 +122,10 @@ impl Roster<'_> {
             self.send_round()?;
         }
         self.resume_keepers()?;
+        // On Windows the last member to end may have finished creating a child since the walk.
+        if cfg!(windows) && self.pending().next().is_none() {
+            self.walk(None)?;
+        }
         if self.last_progress.elapsed() > KILL_PATIENCE {
             let has_had_all = |it: &&mut roster::Member| it.stage == Stage::Killed;
             self.members.iter_mut().filter(has_had_all).for_each(|member| member.given_up = true);

@@ -9,6 +9,7 @@ use std::thread::{self, JoinHandle};
 
 use super::launch;
 use crate::model::outcome::Ending;
+use crate::model::record::shortened;
 use crate::model::supervisor::{NOT_EXECUTABLE, NOT_FOUND};
 use crate::supervise::start::Failure;
 use crate::supervise::{Plan, warn};
@@ -25,7 +26,8 @@ impl Cleanup {
     /// The error is the status of a `cleanup` that cannot be run.
     pub fn start(plan: &Plan) -> Result<Self, Ending> {
         Self::spawn(plan).map_err(|Failure(_, error)| {
-            warn(format_args!("cannot run the cleanup {:?}: {error}", plan.cleanup[0]));
+            let name = shortened(format_args!("{:?}", plan.cleanup[0]), 200);
+            warn(format_args!("cannot run the cleanup {name}: {error}"));
             let is_missing = error.kind() == ErrorKind::NotFound;
             Ending::Exited(if is_missing { NOT_FOUND } else { NOT_EXECUTABLE })
         })

@@ -15,7 +15,7 @@ use super::sweep::Sweep;
 use crate::model::kinship::Fate;
 use crate::model::lifecycle::{Action, Event, Lifecycle, Order, Phase, Urgency, Whom};
 use crate::model::message::{Reply, Request};
-use crate::model::outcome::Ending;
+use crate::model::outcome::{Ending, Leftover};
 use crate::model::pid::Pid;
 use crate::model::supervisor::Mode;
 use crate::process::channel::Channel;
@@ -23,7 +23,7 @@ use crate::process::identity::child_marker;
 use crate::process::owner::Subject;
 use crate::process::pid_file::HeldPidFile;
 use crate::process::wait::soonest;
-use crate::supervise::desk::{Desk, Facts};
+use crate::supervise::desk::{Desk, Facts, running};
 use crate::supervise::start::Failure;
 use crate::supervise::{Plan, outcome_file};
 use crate::sys::{self, Bell, Handle, Job, Listener, POLL_INTERVAL};
@@ -205,16 +205,9 @@ impl Keeper<'_> {
         while let Some(action) = self.desk.next_action(&self.all) {
             has_acted = true;
             match action {
-                Action::Send(Order::Signal(signal)) => self.signal(signal),
-                Action::Send(Order::End) => {
-                    self.desk.before_signal();
-                    let addressee = self.all.addressee();
-                    self.all.ask_to_end(self.plan.stop_signal);
-                    if !addressee.is_some_and(|it| self.all.told.contains(&it)) {
-                        self.signal(sys::TERM);
-                    }
-                }
-                Action::Send(Order::Kill) => self.signal(sys::TERM),
+                Action::Send(Order::Signal(signal)) => self.signal(signal, Fate::Terminated),
+                Action::Send(Order::End) => self.ask_command(),
+                Action::Send(Order::Kill) => self.signal(sys::TERM, Fate::Killed),
                 Action::EndLeftovers { whom, grace, told } => self.start_sweep(whom, grace, told),
                 Action::Hurry(grace) => self.sweep.iter_mut().for_each(|it| it.hurry(grace)),
                 Action::StartCleanup => match Cleanup::start(self.plan) {
@@ -227,8 +220,31 @@ impl Keeper<'_> {
         has_acted
     }
 
-    fn signal(&mut self, signal: i32) {
-        let _ = self.all.addressee().map(|process| process.signal(signal));
+    /// A command that cannot be asked is terminated. The request reaches its descendants too.
+    fn ask_command(&mut self) {
+        self.desk.before_signal();
+        let (addressee, living) = (self.all.addressee(), self.all.living(Whom::Scope));
+        let mut others = Vec::from_iter(living.iter().filter_map(|(it, _)| running(it)));
+        self.all.ask_to_end(self.plan.stop_signal);
+        others.retain(|it| self.all.told.iter().any(|told| told.marker == it.marker));
+        self.note(others, Fate::Terminated);
+        if !addressee.is_some_and(|it| self.all.told.contains(&it)) {
+            self.signal(sys::TERM, Fate::Terminated);
+        }
+    }
+
+    /// `fate` is that of a leftover which this ends in the command's place.
+    fn signal(&mut self, signal: i32, fate: Fate) {
+        let Some(addressee) = self.all.addressee() else { return };
+        let leftover = running(&addressee);
+        if addressee.signal(signal).is_ok() && matches!(signal, sys::TERM | sys::KILL) {
+            self.note(leftover, fate);
+        }
+    }
+
+    fn note(&mut self, ended: impl IntoIterator<Item = Leftover>, fate: Fate) {
+        let leftovers = ended.into_iter().filter(|it| it.marker != self.all.command);
+        self.desk.note(leftovers.map(|it| Leftover { fate, ..it }).collect());
     }
 
     fn start_sweep(&mut self, whom: Whom, grace: Duration, told: bool) {

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use super::descendants::{living_pids, members};
-use crate::model::kinship::Stage;
+use crate::model::kinship::Fate;
 use crate::model::lifecycle::Whom;
 use crate::model::message::Request;
 use crate::model::outcome::Leftover;
@@ -13,12 +13,13 @@ use crate::model::supervisor::{CLEANUP_LIMIT, KILL_PATIENCE};
 use crate::process::Process;
 use crate::process::channel::{self, Channel};
 use crate::process::wait::Deadline;
+use crate::supervise::desk::running;
 use crate::sys::Job;
 
 pub struct Sweep {
     pub whom: Whom,
-    /// Those that were there at the start, with their names, which are lost once they have ended.
-    listed: Vec<(Process, String, Stage)>,
+    /// Those that were there at the start, with the fates that they have if they end now.
+    listed: Vec<(Process, Leftover)>,
     /// Keepers in the job. Each ends its own processes, and must be left time for its `cleanup`.
     keepers: Vec<Process>,
     keepers_limit: Deadline,
@@ -38,8 +39,8 @@ impl Sweep {
         let keepers = Vec::from_iter(keepers.filter(|process| stop_keeper(process, grace)));
         let _kept_on_doubt = channel::remove_supervisors(&mut living);
         let named = living.into_iter().filter_map(|(process, _)| {
-            let name = process.name().unwrap_or(Some("".into()))?.to_string_lossy().into();
-            Some((process, name, Stage::Told))
+            let leftover = Leftover { fate: Fate::Terminated, ..running(&process)? };
+            Some((process, leftover))
         });
         let longest = grace.saturating_mul(2).saturating_add(CLEANUP_LIMIT + KILL_PATIENCE);
         let (keepers_limit, grace_ends) = (Deadline::after(longest), Deadline::after(grace));
@@ -61,7 +62,7 @@ impl Sweep {
                 return false;
             }
             let deaf = self.listed.iter_mut().filter(|(it, ..)| told.contains(&it.pid()));
-            deaf.for_each(|(.., stage)| *stage = Stage::Killed);
+            deaf.for_each(|(_, leftover)| leftover.fate = Fate::Killed);
             self.limit = Some(Deadline::after(KILL_PATIENCE));
         }
         if living_pids(job).next().is_some() {
@@ -77,11 +78,11 @@ impl Sweep {
     }
 
     pub fn leftovers(self) -> Vec<Leftover> {
-        let leftover = |(process, name, stage): (Process, String, Stage)| {
-            let fate = stage.fate(!is_alive(&process))?;
-            Some(Leftover { pid: process.pid(), marker: process.marker, name, fate })
+        let settle = |(process, leftover): (Process, Leftover)| match is_alive(&process) {
+            true => Leftover { fate: Fate::Survived, ..leftover },
+            false => leftover,
         };
-        self.listed.into_iter().filter_map(leftover).collect()
+        self.listed.into_iter().map(settle).collect()
     }
 }
 

@@ -23,7 +23,7 @@ use windows_sys::Win32::Storage::FileSystem::{
 use windows_sys::Win32::System::IO::{CancelIoEx, GetOverlappedResult, OVERLAPPED};
 use windows_sys::Win32::System::Pipes::{
     ConnectNamedPipe, CreateNamedPipeW, GetNamedPipeClientProcessId, GetNamedPipeServerProcessId,
-    PIPE_REJECT_REMOTE_CLIENTS, PIPE_UNLIMITED_INSTANCES, PeekNamedPipe, WaitNamedPipeW,
+    PIPE_REJECT_REMOTE_CLIENTS, PIPE_UNLIMITED_INSTANCES, WaitNamedPipeW,
 };
 use windows_sys::core::BOOL;
 
@@ -93,7 +93,7 @@ pub struct Operation {
 
 impl Operation {
     fn new(stream: &Stream) -> Result<Self> {
-        let (pipe, finished) = (stream.0.clone(), Bell::for_io()?);
+        let (pipe, finished) = (stream.0.clone(), Bell::lasting()?);
         let state =
             OVERLAPPED { hEvent: finished.as_handle().as_raw_handle(), ..Default::default() };
         Ok(Self { pipe, state: Box::new(state.into()), finished, is_begun: false })
@@ -153,10 +153,7 @@ impl Listener {
 
     fn listen(is_first: bool) -> Result<(Stream, Operation)> {
         let stream = serve(&keepers_address(Pid::current()), is_first)?;
-        let mut arrival = Operation::new(&stream)?;
-        // SAFETY: the pipe is open. The call fails if a client has come already, which is as good.
-        let _ = arrival.begin(|pipe, state| unsafe { ConnectNamedPipe(pipe, state) });
-        Ok((stream, arrival))
+        stream.arrival().map(|arrival| (stream, arrival))
     }
 
     pub fn accept(&self) -> Result<Option<(Stream, Option<Pid>)>> {
@@ -188,8 +185,25 @@ impl Stream {
         Ok((serve(&address, true)?, dial(&address)?))
     }
 
-    /// Connects to the pipe with that number, which channel_windows.py has made for `Popen`. To
-    /// pass down a handle instead would change which other handles the command inherits.
+    /// `Popen`'s end. Its keeper finds the pipe by that number, since to pass down a handle would
+    /// change which other handles the command inherits.
+    pub fn for_keeper(number: i32) -> Result<Self> {
+        serve(&address(number), true)
+    }
+
+    /// Finishes once a client has connected to an end that `serve` has made.
+    fn arrival(&self) -> Result<Operation> {
+        let mut arrival = Operation::new(self)?;
+        // SAFETY: the pipe is open. The call fails if a client has come already, which is as good.
+        let _ = arrival.begin(|pipe, state| unsafe { ConnectNamedPipe(pipe, state) });
+        Ok(arrival)
+    }
+
+    pub fn await_client(&self, timeout: Duration) -> Result<bool> {
+        raw::ends_within(&self.arrival()?.as_handle(), raw::milliseconds(Some(timeout)))
+    }
+
+    /// The other end of `for_keeper`.
     pub fn to_caller(number: i32) -> Result<Self> {
         dial(&address(number))
     }
@@ -219,12 +233,7 @@ impl Stream {
     }
 
     pub fn receive(&self, buffer: &mut [u8]) -> Result<usize> {
-        let (pipe, mut available) = (self.0.as_raw_handle(), 0);
-        // SAFETY: the pipe is open, and `available` is writable.
-        raw::check(unsafe {
-            PeekNamedPipe(pipe, null_mut(), 0, null_mut(), &mut available, null_mut())
-        })?;
-        if available == 0 {
+        if raw::unread_bytes(&self.0)? == 0 {
             return Err(would_block());
         }
         let (mut read, size) = (Operation::new(self)?, buffer.len() as u32);

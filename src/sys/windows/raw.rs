@@ -16,6 +16,7 @@ use windows_sys::Win32::Foundation::{
     ERROR_ACCESS_DENIED, ERROR_FILE_NOT_FOUND, ERROR_INVALID_PARAMETER, ERROR_SUCCESS, FILETIME,
     HANDLE, NTSTATUS, RtlNtStatusToDosError, WAIT_OBJECT_0, WAIT_TIMEOUT,
 };
+use windows_sys::Win32::System::Pipes::PeekNamedPipe;
 use windows_sys::Win32::System::Registry::{
     HKEY_LOCAL_MACHINE, RRF_RT_REG_SZ, RRF_SUBKEY_WOW6464KEY, RegGetValueW,
 };
@@ -78,6 +79,14 @@ pub fn ends_within(process: &impl AsRawHandle, milliseconds: u32) -> Result<bool
         WAIT_TIMEOUT => Ok(false),
         _ => Err(Error::last_os_error()),
     }
+}
+
+/// An error at the pipe's EOF.
+pub fn unread_bytes(pipe: &OwnedHandle) -> Result<u32> {
+    let (pipe, mut count) = (pipe.as_raw_handle(), 0);
+    // SAFETY: the pipe is open, and `count` is writable.
+    check(unsafe { PeekNamedPipe(pipe, null_mut(), 0, null_mut(), &mut count, null_mut()) })?;
+    Ok(count)
 }
 
 /// In units of 100 ns since 1601.

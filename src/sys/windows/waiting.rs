@@ -23,8 +23,8 @@ impl Bell {
         Self::create(false)
     }
 
-    /// Overlapped I/O needs an event that stays set.
-    pub(super) fn for_io() -> Result<Self> {
+    /// One ringing ends every wait, also the later ones.
+    pub fn lasting() -> Result<Self> {
         Self::create(true)
     }
 

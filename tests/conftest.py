@@ -39,8 +39,8 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(items):
     for item in items:
         for name, (runs_here, meaning) in MARKS.items():
-            if not runs_here and item.get_closest_marker(name):
-                item.add_marker(pytest.mark.skip(reason=meaning))
+            if not runs_here and (mark := item.get_closest_marker(name)):
+                item.add_marker(pytest.mark.skip(reason=": ".join([meaning, *mark.args])))
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -110,7 +110,7 @@ def test_marker_of_an_ended_process_prints_nothing(zombie, form):
     assert cli("marker", zombie.pid, form=form)[:2] == (1, "")
 
 
-@pytest.mark.linux
+@pytest.mark.linux("/proc")
 def test_marker_gives_3_where_the_system_will_not_say(sleeper):
     RESTRICTIONS["no_pidfd"]()
     mount("tmpfs", "/proc")
@@ -176,7 +176,7 @@ def test_a_closed_stdout_does_not_change_the_answer():
         assert subprocess.call(argv, stdout=stdout) in (0, -13)
 
 
-@pytest.mark.linux
+@pytest.mark.linux("the witness")
 def test_check_asks_the_witness(spawn, tmp_path):
     witness = tmp_path / "witness \udcff"
     neighbour = spawn(CONTAINER)
@@ -245,7 +245,7 @@ def test_doctor_says_the_same_in_words_and_in_json(form):
         assert (feature["without"] in text) is not feature["available"]
 
 
-@pytest.mark.linux
+@pytest.mark.linux("pidfds and `children` files")
 @pytest.mark.parametrize("name", ["pidfd", "children_files"])
 def test_doctor_notices_what_is_missing(name):
     def available():

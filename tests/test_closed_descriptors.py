@@ -50,7 +50,7 @@ def test_dropping_it_closes_nothing_of_anothers(daemon, successors, drop):
     assert daemon(f"{drop}; {STATE}") == before
 
 
-@pytest.mark.linux
+@pytest.mark.linux("pidfds")
 def test_the_programs_own_pidfd_of_the_same_process_is_not_closed(daemon):
     daemon("from support.libc import pidfd_open")
     daemon("held = hp.Process(target); os.closerange(3, 1024); own = pidfd_open(target); del held")

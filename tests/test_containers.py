@@ -20,7 +20,7 @@ F_OFD_GETLK, F_OFD_SETLK = 36, 37
 
 
 def isolated(test):
-    return pytest.mark.linux(pytest.mark.isolated(test))
+    return pytest.mark.linux("namespaces, and the witness")(pytest.mark.isolated(test))
 
 
 def reason(*record, **options):
@@ -359,7 +359,7 @@ def test_only_linux_opens_the_witness(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["witness"] * LINUX
 
 
-@pytest.mark.linux
+@pytest.mark.linux("the witness")
 def test_a_witness_that_cannot_be_opened_is_an_error(tmp_path):
     with pytest.raises(FileNotFoundError):
         hp.process_marker(witness=tmp_path / "missing" / "witness")

@@ -95,7 +95,7 @@ def test_one_of_many_takes_a_stale_lease(registry, spawn, sleeper):
 
 
 @pytest.mark.isolated
-@pytest.mark.linux
+@pytest.mark.linux("PID namespaces")
 def test_live_container_keeps_its_lease_but_not_in_a_restored_copy(tmp_path, spawn):
     (tmp_path / "volume").mkdir()
     registry = tmp_path / "volume/sessions.db"

@@ -48,7 +48,7 @@ def test_version_a_is_read_whole(marker):
 
 @pytest.mark.isolated
 @each_sample
-@pytest.mark.linux
+@pytest.mark.linux("/etc/machine-id and boot_id")
 def test_version_a_knows_its_machine_after_a_reboot(marker):
     def reason():
         return check(SAMPLES[marker]["pid"], marker).reason
@@ -57,7 +57,7 @@ def test_version_a_knows_its_machine_after_a_reboot(marker):
 
 
 @pytest.mark.isolated
-@pytest.mark.linux
+@pytest.mark.linux("/etc/machine-id and boot_id")
 def test_the_same_boot_and_machine_are_written_the_same_way():
     parts = _marker_parts(on_system(process_marker, boot="1", machine="a"))
     assert (parts["boot"], parts["machine"]) == (SYSTEM["boot"], SYSTEM["machine"])
@@ -68,7 +68,7 @@ def test_a_later_version_is_doubt():
 
 
 @pytest.mark.isolated
-@pytest.mark.linux
+@pytest.mark.linux("starts in ticks since the boot")
 def test_bare_numbers_keep_their_meaning(sleeper):
     pid = sleeper.pid
     fields = Path(f"/proc/{pid}/stat").read_text().split()
@@ -96,7 +96,7 @@ def test_a_tags_variable_keeps_its_name():
 HELD, RECORDED = 2**30, 2**30 + 2
 
 
-@pytest.mark.linux
+@pytest.mark.posix
 def test_a_pid_file_is_held_and_read_by_its_documented_locks(tmp_path, actor):
     import fcntl
 
@@ -124,7 +124,7 @@ def test_a_pid_file_is_held_and_read_by_its_documented_locks(tmp_path, actor):
 CLAIM = 37888585814245376
 
 
-@pytest.mark.linux
+@pytest.mark.linux("/proc/locks")
 def test_a_folder_is_claimed_and_read_by_its_documented_locks(tmp_path, actor):
     path, inode = tmp_path / "x.pid", f":{tmp_path.stat().st_ino}"
     with PidFile(path):

@@ -269,7 +269,7 @@ def test_children_are_found_while_the_thread_that_spawned_them_ends(actor):
         actor("thread.join(); child.kill(); child.wait()")
 
 
-@pytest.mark.linux
+@pytest.mark.linux("`children` files")
 def test_a_childs_threads_are_not_children_where_the_kernel_lists_them_so(actor):
     """As newer gVisor does, which also gives a thread the exit signal 0 and has no pidfd."""
     refuse_pidfd()

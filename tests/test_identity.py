@@ -75,7 +75,7 @@ def test_a_process_and_its_observer_agree(actor):
     assert actor("hp.stable_start_time(os.getpid())") == hp.stable_start_time(actor.pid)
 
 
-@pytest.mark.linux
+@pytest.mark.linux("pidfds")
 def test_marker_holds_the_namespace_and_the_pidfs_inode(sleeper):
     parts = _marker_parts(hp.process_marker(sleeper.pid))
     assert parts["pid"] == sleeper.pid
@@ -101,7 +101,7 @@ def test_no_identity_for_an_impossible_pid(identify, pid):
         identify(pid)
 
 
-@pytest.mark.linux
+@pytest.mark.linux("threads that have PIDs")
 @IDENTIFIERS
 def test_no_identity_for_a_thread(identify, thread_id):
     with pytest.raises(ProcessLookupError, match=str(thread_id)):
@@ -182,7 +182,7 @@ def test_a_stopped_process_is_alive(sleeper):
     assert hp.check(sleeper.pid, marker).reason == "match"
 
 
-@pytest.mark.linux
+@pytest.mark.linux("a main thread that ends before its process")
 @pytest.mark.parametrize("prepare", ["pass", "seccomp.refuse('pidfd_open', 38)"])
 def test_a_process_whose_main_thread_alone_has_ended_is_alive(spawn, prepare):
     target, reader = spawn(), spawn()
@@ -208,7 +208,7 @@ def test_identity_survives_exec(actor, how):
     assert hp.stable_start_time(actor.pid) == start
 
 
-@pytest.mark.linux
+@pytest.mark.linux("threads that have PIDs")
 @pytest.mark.parametrize("pidfd", [True, False])
 def test_no_moment_of_an_exec_by_a_thread_reads_as_gone(actor, pidfd):
     """The kernel makes the main thread a zombie before the other takes its place."""
@@ -235,7 +235,7 @@ time.sleep(600)
     assert in_fork(keep_checking, records) <= {"match", "start_time_match"}
 
 
-@pytest.mark.linux
+@pytest.mark.isolated
 def test_identity_survives_any_name(actor):
     marker, start = hp.process_marker(actor.pid), hp.stable_start_time(actor.pid)
     for name in (b"a b c", b") Z 1 2 3 4 5 6", b"a\nb", b"\xff\xfe", b"((", b"))", b""):

@@ -10,7 +10,7 @@ import hermes_procid as hp
 from support import libc, namespaces
 from support.forks import in_fork
 
-pytestmark = [pytest.mark.linux, pytest.mark.isolated]
+pytestmark = [pytest.mark.linux("/etc/machine-id"), pytest.mark.isolated]
 
 WSL = "5.15.167.4-microsoft-standard-WSL2\n"
 

@@ -80,14 +80,14 @@ def test_epoch_milliseconds_match_or_are_doubt(pid, created):
         assert reasons(pid, other) == {"clock_drift"}
 
 
-@pytest.mark.linux
+@pytest.mark.linux("starts in ticks since the boot")
 def test_the_start_in_seconds_since_boot_is_a_bad_marker(pid):
     seconds = stable_start_time(pid) / 100
     for number in (seconds, math.floor(seconds), round(seconds)):
         assert reasons(pid, number) == {"bad_marker"}
 
 
-@pytest.mark.linux
+@pytest.mark.linux("starts in ticks since the boot")
 @pytest.mark.parametrize("off", [0.005, 0.2345, -7.003])
 def test_a_fraction_that_psutil_cannot_have_written_is_doubt(pid, created, off):
     assert reasons(pid, created + off) == {"clock_drift"}
@@ -116,7 +116,7 @@ def test_every_number_is_exited_once_the_process_is(zombie, created):
 
 
 @pytest.mark.isolated
-@pytest.mark.linux
+@pytest.mark.linux("starts in ticks since the boot")
 def test_epoch_values_are_read_against_the_present_boot_time(pid, created):
     assert reasons(pid, created) == {"start_time_match"}
     shift_btime(+4)

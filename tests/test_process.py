@@ -177,7 +177,7 @@ def test_send_signal_sends_that_signal_alone():
         assert decoy.signals() == [signal.SIGUSR1]
 
 
-@pytest.mark.linux
+@pytest.mark.linux("real-time signals")
 @every_kernel
 def test_send_signal_takes_real_time_signals():
     with Decoy() as decoy:
@@ -258,7 +258,7 @@ def test_the_first_process_has_no_parent():
 
 
 @pytest.mark.isolated
-@pytest.mark.linux
+@pytest.mark.linux("pidfds")
 def test_relatives_take_a_descriptor_only_on_first_use():
     with Family("a", *(f"a/{number}" for number in range(20))) as family:
         root = Process(family["a"])
@@ -324,7 +324,7 @@ def test_the_name_is_psutils(actor):
     assert Process(actor.pid).name() == psutil.Process(actor.pid).name()
 
 
-@pytest.mark.linux
+@pytest.mark.linux("the name of a script, in /proc")
 @pytest.mark.parametrize("name", ["a) b", "a-name-that-the-kernel-would-cut", "a\udcff"])
 def test_the_name_of_a_script_is_whole_and_has_no_arguments(tmp_path, name):
     (script := tmp_path / name).write_text("#!/bin/sh\necho; read line\n")
@@ -350,7 +350,7 @@ def test_an_ended_process_has_no_cmdline_or_name(sleeper, method):
 
 @pytest.mark.isolated
 @every_kernel
-@pytest.mark.linux
+@pytest.mark.linux("a main thread that ends before its process")
 def test_a_process_whose_main_thread_has_ended_is_whole(actor):
     child = actor("subprocess.Popen(['sleep', '100']).pid")
     process = Process(actor.pid)

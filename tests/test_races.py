@@ -15,7 +15,7 @@ from support.forks import Decoy
 from support.kernels import refuse_pidfd
 from support.namespaces import bind, fake_file, mount, scratch
 
-pytestmark = [pytest.mark.linux, pytest.mark.isolated]
+pytestmark = [pytest.mark.linux("`children` files, staged by mounts"), pytest.mark.isolated]
 
 MNT_DETACH = 2
 

@@ -20,7 +20,7 @@ from support.forks import Decoy, in_fork
 from support.systems import become_stranger, has_pidfs, hide
 from support.usage import spare_descriptors
 
-pytestmark = [pytest.mark.linux, pytest.mark.isolated]
+pytestmark = [pytest.mark.linux("seccomp, and the mounts of /proc"), pytest.mark.isolated]
 
 
 def no_pidfd(error=errno.ENOSYS):

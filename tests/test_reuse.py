@@ -57,7 +57,7 @@ def test_the_stranger_on_a_reused_pid_gets_no_signal():
         assert decoy.signals() == []
 
 
-@pytest.mark.linux
+@pytest.mark.linux("threads that have PIDs")
 def test_a_pid_that_is_now_a_thread_is_gone():
     occupy()
     records = hp.process_marker(PID), hp.stable_start_time(PID), psutil.Process(PID).create_time()

@@ -46,8 +46,12 @@ def grow(shape, wrap=list):
     [
         ("as_is", "2001_wide"),
         ("as_is", "301_deep"),
-        pytest.param("no_pidfd", "301_wide", marks=pytest.mark.linux),
-        pytest.param("no_children_files", "301_wide", marks=pytest.mark.linux),
+        pytest.param(
+            "no_pidfd", "301_wide", marks=pytest.mark.linux("pidfds and `children` files")
+        ),
+        pytest.param(
+            "no_children_files", "301_wide", marks=pytest.mark.linux("pidfds and `children` files")
+        ),
     ],
     indirect=["kernel"],
 )

@@ -133,7 +133,7 @@ def deafen():
     signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
 
 
-@pytest.mark.linux
+@pytest.mark.isolated
 @pytest.mark.parametrize("prepare", [None, deafen])
 def test_the_command_starts_with_an_empty_mask_and_default_handlers(prepare):
     argv = supervised(["grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status"])
@@ -243,7 +243,7 @@ def test_an_unknown_owner_runs_the_command_with_a_warning(sleeper, reason):
         assert family.popen.stderr.read()
 
 
-@pytest.mark.linux
+@pytest.mark.linux("PID namespaces")
 def test_as_the_first_process_of_a_container_it_runs_with_a_warning():
     status, stdout, stderr = run([*CONTAINER, *supervise("--", "COMMAND")])
     assert (status, stdout) == (0, "ran\n") and stderr
@@ -284,7 +284,7 @@ def test_on_the_command_line_the_owner_is_the_parent(options):
         wait_until(lambda: not family.living())
 
 
-@pytest.mark.linux
+@pytest.mark.linux("PID namespaces")
 @pytest.mark.parametrize("launcher", [[], ["sh", "-c", '"$@"; exit', "sh"]], ids=["parent", "not"])
 def test_a_caller_that_cannot_be_verified_is_followed_if_it_is_the_parent(spawn, launcher):
     """As on Debian's gVisor, which has neither pidfds nor a usable namespace number."""
@@ -445,7 +445,7 @@ def test_a_stopped_supervisor_still_follows_the_owner(sleeper):
         wait_until(lambda: not family.living())
 
 
-@pytest.mark.linux
+@pytest.mark.linux("a subreaper, which reaps orphans")
 def test_orphans_are_reaped_while_the_command_runs():
     with Family("a", "a/b=orphan,listen", wrap=under()) as family:
         family.tell(9)
@@ -501,7 +501,7 @@ def test_an_idle_supervisor_never_wakes():
         assert falls_asleep(*(half.pid for half in both_halves(family)))
 
 
-@pytest.mark.linux
+@pytest.mark.linux("a subreaper, which cannot lose a descendant")
 @pytest.mark.parametrize(("scope", "traits"), [("tree", "hop,setsid"), ("group", "hop")])
 def test_a_process_that_keeps_changing_its_pid_is_caught(scope, traits):
     with Family("a", f"a/b=ignore,{traits}", wrap=under(grace=0.05, scope=scope)) as family:
@@ -510,7 +510,7 @@ def test_a_process_that_keeps_changing_its_pid_is_caught(scope, traits):
         assert select.select([family.popen.stdout], [], [], 0)[0], "something holds stdout"
 
 
-@pytest.mark.linux
+@pytest.mark.linux("/proc")
 @pytest.mark.parametrize("scope", ["tree", "group"])
 def test_without_proc_the_commands_group_is_still_ended(sleeper, scope):
     script = "trap '' TERM; sleep 600 & echo ready; wait"

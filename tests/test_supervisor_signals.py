@@ -85,7 +85,7 @@ def starve(family):
     return lambda: keeper.rlimit(psutil.RLIMIT_NOFILE, limits)
 
 
-@pytest.mark.linux
+@pytest.mark.linux("a descriptor for each look at a process")
 def test_a_shortage_that_passes_leaves_no_survivor_and_sends_term_once():
     members = ["a=note,listen", "a/b=polite,setsid"]
     with Family(*members, wrap=lambda argv: supervised(argv, grace=600), stderr=-1) as family:
@@ -98,7 +98,7 @@ def test_a_shortage_that_passes_leaves_no_survivor_and_sends_term_once():
         assert (family.drain(), family.popen.stderr.read()) == (["a", "a/b"], b"")
 
 
-@pytest.mark.linux
+@pytest.mark.linux("a descriptor for each look at a process")
 @pytest.mark.slow
 def test_a_shortage_that_lasts_is_named_on_stderr():
     with Family(
@@ -110,7 +110,7 @@ def test_a_shortage_that_lasts_is_named_on_stderr():
         assert (family.popen.wait(), family.living()) == (143, ["a/b"])
 
 
-@pytest.mark.linux
+@pytest.mark.linux("a subreaper, which need not stop a fast forker")
 def test_the_supervisor_stops_nobody():
     seccomp.forbid("pidfd_send_signal", second_argument=signal.SIGSTOP)
     members = ["a=breed", "a/b=breed,ignore"]

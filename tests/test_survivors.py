@@ -28,7 +28,7 @@ def test_cell(scope, cause, shape):
 
 @pytest.mark.parametrize(("cause", "shape"), list(zip(CAUSES, itertools.cycle(reversed(SHAPES)))))
 @pytest.mark.parametrize("restriction", RESTRICTIONS)
-@pytest.mark.linux
+@pytest.mark.linux("pidfds and `children` files")
 def test_every_cause_and_every_shape_on_a_kernel_that_offers_less(restriction, cause, shape):
     RESTRICTIONS[restriction]()
     outcome = run_cell(supervisor("tree"), cause, shape)

@@ -144,7 +144,7 @@ def test_the_tag_is_found_anywhere_in_a_huge_environment_but_not_inside_another_
 
 
 @pytest.mark.isolated
-@pytest.mark.linux
+@pytest.mark.linux("PID namespaces")
 def test_a_process_whose_owner_is_in_another_container_is_no_orphan(spawn, tag):
     container = spawn(CONTAINER)
     container("child = subprocess.Popen(['cat'], stdin=-1, env=hp.tagged_env(tag))", tag=tag)
@@ -175,7 +175,7 @@ def test_no_listed_process_can_mean_a_stranger(spawn, tag):
 
 
 @pytest.mark.isolated
-@pytest.mark.linux
+@pytest.mark.linux("/proc")
 def test_a_search_that_cannot_be_made_is_an_error_and_not_a_short_list(spawn, tag):
     actor = spawn(env=tagged_env(tag))
     for spare in range(4):
@@ -186,7 +186,7 @@ def test_a_search_that_cannot_be_made_is_an_error_and_not_a_short_list(spawn, ta
         find_tagged(tag)
 
 
-@pytest.mark.linux
+@pytest.mark.linux("a main thread that ends before its process")
 def test_a_process_whose_main_thread_has_ended_is_found(spawn, tag):
     actor = spawn(env=tagged_env(tag))
     actor.start("""
@@ -198,7 +198,7 @@ def test_a_process_whose_main_thread_has_ended_is_found(spawn, tag):
     assert found(tag) == [actor.pid]
 
 
-@pytest.mark.linux
+@pytest.mark.linux("/proc/self/io")
 def test_the_work_of_finding_orphans_is_linear_in_the_length_of_a_chain(spawn, tag):
     if not os.path.exists("/proc/self/io"):
         pytest.skip("this kernel does not count reads")

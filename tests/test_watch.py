@@ -220,7 +220,7 @@ def test_doubt_about_the_owner_warns_and_never_fires(sleeper, reason):
 
 @pytest.mark.isolated
 @pytest.mark.parametrize("whom", ["nobody", "parent_pid", "owner"])
-@pytest.mark.linux
+@pytest.mark.linux("PID namespaces")
 def test_a_parent_outside_the_namespace_warns_and_never_fires(spawn, whom):
     container = spawn(CONTAINER)
     assert container("os.getppid()") == 0

@@ -93,7 +93,7 @@ def test_after_the_loss_of_the_folder_release_leaves_the_next_holders_files(acto
     assert path.read_text() == f"{actor.pid}\n" and lock_of(path).exists()
 
 
-@pytest.mark.linux
+@pytest.mark.linux("PID namespaces")
 def test_release_leaves_the_file_of_a_holder_that_has_the_same_pid_elsewhere(spawn, path):
     first, second = spawn(namespaces.CONTAINER), spawn(namespaces.CONTAINER)
     assert takes(first, path)
@@ -104,7 +104,7 @@ def test_release_leaves_the_file_of_a_holder_that_has_the_same_pid_elsewhere(spa
     assert path.exists()
 
 
-@pytest.mark.linux
+@pytest.mark.linux("PID namespaces")
 @pytest.mark.parametrize("file_system", ["disk", "overlayfs"])
 def test_a_holder_in_another_container_is_doubt_and_keeps_it(spawn, path, file_system):
     if file_system == "overlayfs":
@@ -123,7 +123,7 @@ def test_a_holder_in_another_container_is_doubt_and_keeps_it(spawn, path, file_s
     assert (refusal.value.pid, status("kill", path)) == (None, 3)
 
 
-@pytest.mark.linux
+@pytest.mark.linux("/proc/PID/fdinfo, which proves who has a lock")
 def test_a_service_can_still_be_stopped(path):
     start = [_executable(), "run", "--no-owner", "--pidfile", str(path), "--"]
     with Family("a", wrap=lambda argv: start + argv) as family:
@@ -169,7 +169,7 @@ def test_of_four_starters_exactly_one_wins_while_a_cleaner_deletes_without_pause
             winner("hp.PidFile(path).release()")
 
 
-@pytest.mark.linux
+@pytest.mark.linux("the witness")
 def test_a_witness_has_the_signs_that_make_a_cleaner_spare_it(tmp_path):
     import fcntl
 

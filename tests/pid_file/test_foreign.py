@@ -116,7 +116,7 @@ def test_a_holder_of_the_last_release_and_one_of_this_exclude_and_find_each_othe
     assert PidFile(path).holder() is None and can_be_taken(path)
 
 
-@pytest.mark.linux
+@pytest.mark.linux("ptrace")
 def test_a_starter_of_the_last_release_cannot_lock_a_lock_file_that_release_removes(actor, path):
     import fcntl
 
@@ -140,7 +140,7 @@ def current_call(pid):
     return Path(f"/proc/{pid}/syscall").read_text().split()[0]
 
 
-@pytest.mark.linux
+@pytest.mark.linux("file leases")
 @pytest.mark.parametrize("file", [Path, lock_of], ids=["pid", "lock"])
 def test_a_lease_on_a_file_is_waited_for(actor, path, file):
     code = """
@@ -199,7 +199,9 @@ def test_a_run_as_root_blocks_no_later_user(spawn, path, as_nobody, mode, owner,
 
 
 @pytest.mark.isolated
-@pytest.mark.parametrize("umask", [0o022, pytest.param(0o077, marks=pytest.mark.linux)], ids=oct)
+@pytest.mark.parametrize(
+    "umask", [0o022, pytest.param(0o077, marks=pytest.mark.linux("/proc/locks"))], ids=oct
+)
 def test_roots_holder_of_the_last_release_blocks_only_while_it_lives(spawn, path, as_nobody, umask):
     def refusal(path):
         with pytest.raises((AlreadyRunningError, PermissionError)):

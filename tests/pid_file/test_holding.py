@@ -317,7 +317,7 @@ def die_at_system_call(count, path):
     return not os.WIFSTOPPED(status)
 
 
-@pytest.mark.linux
+@pytest.mark.linux("ptrace")
 @pytest.mark.slow
 def test_a_holder_that_is_killed_at_any_point_blocks_nobody(path):
     for count in itertools.count():
@@ -340,7 +340,7 @@ def test_after_a_crash_a_stranger_on_the_pid_and_another_boot_hold_nothing(actor
 
 
 @pytest.mark.isolated
-@pytest.mark.linux
+@pytest.mark.linux("PID namespaces")
 @pytest.mark.parametrize("file_system", ["disk", "overlayfs"])
 def test_a_live_container_keeps_it_and_is_never_signalled_and_its_restart_takes_it(
     spawn, path, file_system
@@ -392,7 +392,13 @@ def test_the_command_line_speaks_of_the_file(actor, path):
 
 
 @pytest.mark.posix
-@pytest.mark.parametrize("victim", ["front", pytest.param("keeper", marks=pytest.mark.linux)])
+@pytest.mark.parametrize(
+    "victim",
+    [
+        "front",
+        pytest.param("keeper", marks=pytest.mark.linux("a subreaper, which adopts the `cleanup`")),
+    ],
+)
 def test_run_holds_it_until_cleanup_has_ended_even_after_a_kill(path, victim):
     os.mkfifo(fifo := path.parent / "fifo")
     start = [hp._executable(), "run", "--pidfile", str(path), "--cleanup", "cat", str(fifo), ";"]

@@ -10,7 +10,8 @@ import pytest
 from support import kernels
 
 # Some of them expect an empty environment, which has the supervisor's tag on macOS.
-pytestmark = [pytest.mark.slow, pytest.mark.linux, kernels.contained, pytest.mark.timeout(900)]
+untagged = pytest.mark.linux("a subreaper, which needs no tag in the environment")
+pytestmark = [pytest.mark.slow, untagged, kernels.contained, pytest.mark.timeout(900)]
 
 # These replace private methods of `Popen`, or the `waitpid` that it calls.
 LOOK_INSIDE = {

@@ -200,7 +200,7 @@ def test_after_kill_of_the_wrapper_wait_and_poll_wait_for_the_rest(tmp_path):
         assert (tmp_path / "log").read_text() == "ran"
 
 
-@pytest.mark.linux
+@pytest.mark.linux("a subreaper, which adopts the command")
 @pytest.mark.parametrize("when", ["running", "stopping", "in the grace", "cleaning"])
 def test_if_the_keeper_is_killed_the_front_does_the_rest_and_nothing_twice(tmp_path, sleeper, when):
     os.mkfifo(fifo := tmp_path / "fifo")
@@ -228,7 +228,7 @@ def test_if_the_keeper_is_killed_the_front_does_the_rest_and_nothing_twice(tmp_p
         assert (tmp_path / "log").read_text() == "ran\n"
 
 
-@pytest.mark.linux
+@pytest.mark.posix
 def test_a_front_that_had_children_before_its_exec_signals_none_of_their_orphans(follow):
     script = 'exec 3<&0; (sleep 600 & echo $! >&2; read line <&3) >/dev/null & exec "$@"'
     wrap = lambda argv: ["sh", "-c", script, "sh", *contained(argv)]  # noqa: E731

@@ -110,7 +110,7 @@ def test_under_end_they_get_the_linger_and_are_then_ended():
         assert os.name != "posix" or family.fates() == {"a/b": "killed"}
 
 
-@pytest.mark.linux
+@pytest.mark.linux("a subreaper, which reaps orphans")
 def test_orphans_that_exit_during_the_linger_are_reaped():
     script = "(for i in 1 2 3 4 5 6; do (true &); done; echo; read line <&3) &"
     options = {"stdin": PIPE, "stdout": PIPE, "leftovers": "end", "linger": FOREVER}

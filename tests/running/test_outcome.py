@@ -99,7 +99,7 @@ def test_leftovers_are_listed_oldest_first_by_name_and_without_our_own_processes
         assert [each.pid for each in child.outcome.leftovers] == [pid]
 
 
-@pytest.mark.linux
+@pytest.mark.posix
 @pytest.mark.slow
 def test_a_thousand_are_listed_and_all_are_counted():
     script = "i=0; while [ $((i += 1)) -le 1010 ]; do sleep 600 & done"
@@ -108,7 +108,10 @@ def test_a_thousand_are_listed_and_all_are_counted():
     assert str(outcome).endswith("and 1002 more.")
 
 
-@pytest.mark.parametrize("is_orphan", [False, pytest.param(True, marks=pytest.mark.linux)])
+@pytest.mark.parametrize(
+    "is_orphan",
+    [False, pytest.param(True, marks=pytest.mark.linux("a subreaper, which reaps orphans"))],
+)
 def test_the_time_and_the_memory_are_those_of_the_whole_tree(is_orphan):
     works = "import time; b = b'.' * (200 << 20)\nwhile time.process_time() < 0.3: pass"
     starts = f"import subprocess, sys; subprocess.{'Popen' if is_orphan else 'call'}(sys.argv[1:])"

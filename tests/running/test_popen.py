@@ -115,7 +115,7 @@ def test_ctrl_z_stops_the_caller_and_its_command(module):
         assert (shell.status(), state(sleep)) == (130, None)
 
 
-@pytest.mark.linux
+@pytest.mark.linux("a process that renames itself")
 @needs_program("pgrep")
 @both
 def test_a_search_by_the_commands_words_does_not_find_the_keeper(module):
@@ -335,7 +335,7 @@ def test_under_gevent_other_greenlets_run_meanwhile(imported_first, options):
     assert done.stdout == "one\n two 0\nb'/bin/sh\\n'\n"
 
 
-@pytest.mark.linux
+@pytest.mark.linux("abstract sockets")
 def test_a_keeper_skips_what_it_does_not_know_and_hears_no_other_user():
     def ask(user):
         if user:
@@ -355,7 +355,7 @@ def test_a_keeper_skips_what_it_does_not_know_and_hears_no_other_user():
             assert in_fork(ask, 65534) == b""
 
 
-@pytest.mark.linux
+@pytest.mark.isolated
 @pytest.mark.slow
 @both_ways
 def test_an_idle_supervisor_never_wakes(assigned):

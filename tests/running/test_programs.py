@@ -98,7 +98,7 @@ def test_a_daemon_outlives_its_caller(name, call, spawn, tmp_path):
     assert answers(name, tmp_path) and len(keepers) == call.startswith("hp")
 
 
-@pytest.mark.linux
+@pytest.mark.posix
 @every_daemon
 def test_stop_ends_a_daemon(name, tmp_path):
     with hp.Popen(DAEMONS[name][0], shell=True, cwd=tmp_path, grace=FOREVER) as child:

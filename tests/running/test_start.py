@@ -228,7 +228,7 @@ def test_a_missing_executable_of_ours_is_not_taken_for_a_missing_command(monkeyp
         run(python(""), **options)
 
 
-@pytest.mark.linux
+@pytest.mark.linux("exec through /proc/self/fd")
 @pytest.mark.parametrize("options", [{}, {"preexec_fn": int}])
 def test_a_user_who_cannot_reach_the_package_runs_the_command(monkeypatch, tmp_path, options):
     tmp_path.chmod(0o700)

@@ -131,11 +131,13 @@ def deafen():
     signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM, signal.SIGUSR1})
 
 
-@pytest.mark.linux
+@pytest.mark.isolated
 @pytest.mark.parametrize("prepare", [None, deafen, lambda: os.close(0), lambda: os.close(2)])
 @pytest.mark.parametrize("restore_signals", [True, False])
 def test_the_command_inherits_what_it_would_have(prepare, restore_signals):
     script = "grep -E '^Sig(Blk|Ign)' /proc/self/status; ls /proc/self/fd; env; pwd; umask"
+    if MACOS:
+        script = f"({script}) | grep -v -e '^200$' -e '^HERMES_PROCID_TAG_'"
     options = {"preexec_fn": prepare, "restore_signals": restore_signals, "umask": 0o27}
     for argv in (["bash", "-c", script], ["grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status"]):
         assert same(lambda wrap, argv: subprocess.check_output(wrap(argv), **options), argv)
@@ -242,7 +244,7 @@ def test_a_job_that_starts_a_group_late_gets_the_groups_signals(how, name):
     assert same(scenario) == (b"", -signal.Signals[name])
 
 
-@pytest.mark.linux
+@pytest.mark.linux("real-time signals")
 def test_a_burst_of_queued_signals_arrives_whole_and_so_does_a_later_term():
     code = """if 1:
         import signal as s
@@ -469,7 +471,7 @@ def test_where_no_shell_would_continue_it_ctrl_z_stops_nothing(caller):
     assert {same(scenario) for _ in range(20)} == {-signal.SIGINT}
 
 
-@pytest.mark.linux
+@pytest.mark.linux("PID namespaces")
 def test_as_the_first_process_of_a_container(spawn):
     command = spawn([*CONTAINER, *wrapped([])])
     [init] = psutil.Process(command.popen.pid).children()

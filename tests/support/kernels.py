@@ -84,7 +84,11 @@ def _judge_paths(listener, calls):
 
 
 RESTRICTIONS = {"no_pidfd": refuse_pidfd, "no_children_files": hide_children_files}
-_REPEATED = [pytest.mark.linux, pytest.mark.isolated, pytest.mark.slow]
+_REPEATED = [
+    pytest.mark.linux("pidfds and `children` files"),
+    pytest.mark.isolated,
+    pytest.mark.slow,
+]
 
 
 def model_without(monkeypatch, *calls):

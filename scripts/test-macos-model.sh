@@ -25,5 +25,5 @@ XNU_PARENTS=$(mktemp -d)
 export XNU_PARENTS
 trap 'rm -r "$XNU_PARENTS"' EXIT
 # The tests of Hermes are for Linux, and the three files are about the wheel.
-LD_PRELOAD=$ROOT/$BUILT/libxnu_preload.so "$VENV/bin/python" -m pytest -n 3 --ignore tests/hermes \
+LD_PRELOAD=$ROOT/$BUILT/libxnu_preload.so "$VENV/bin/python" -m pytest -n 4 --ignore tests/hermes \
     --ignore=tests/test_{wheels,install,pyinstaller}.py -m "not from_source and not any_system" "$@"

@@ -102,6 +102,7 @@ def test_white_space_and_bytes_do_not_damage_a_marker():
 
 
 @pytest.mark.parametrize("kind", ["live", "witnessed", "reused", "rebooted"])
+@pytest.mark.any_system
 def test_damage_never_makes_the_live_gone_or_a_stranger_alive(kind, tmp_path):
     rng, pid, witness = random.Random(kind), os.getpid(), tmp_path / "witness"
     if kind in ("reused", "rebooted"):

@@ -30,6 +30,7 @@ def blocks():
 
 
 @pytest.mark.parametrize("code", list(blocks()))
+@pytest.mark.any_system
 def test_block_runs(code, tmp_path):
     (tmp_path / "example.py").write_text(code, "utf-8")
     # As in an activated venv.
@@ -44,6 +45,7 @@ def test_block_runs(code, tmp_path):
     assert run.returncode == 0 and "Traceback" not in errors, errors
 
 
+@pytest.mark.any_system
 def test_cited_tests_exist():
     def tests_in(path):
         nodes = ast.walk(ast.parse(path.read_bytes())) if path.exists() else ()

@@ -47,6 +47,7 @@ def test_blocking_calls_work_in_a_finalizer_at_exit(sleeper, call):
 @pytest.mark.parametrize(
     "watch", ["hp.Process(pid).on_exit(call)", "hp.getppid_watch(call, owner=hp.Process(pid))"]
 )
+@pytest.mark.any_system
 def test_callbacks_are_called_under_gevent(sleeper, watch, imported_first):
     code = f"""
         {"import hermes_procid" * imported_first}
@@ -68,6 +69,7 @@ def test_callbacks_are_called_under_gevent(sleeper, watch, imported_first):
 @needs("gevent")
 @pytest.mark.posix
 @pytest.mark.parametrize("module", ["subprocess", "hermes_procid"])
+@pytest.mark.any_system
 def test_run_works_under_gevent(module):
     code = f"""
         from gevent import monkey; monkey.patch_all()
@@ -180,6 +182,7 @@ def test_numbers_of_other_types_count_as_their_value():
     assert not Process().wait_gone(decimal.Decimal("0.001"))
 
 
+@pytest.mark.any_system
 def test_type_hints_can_be_read_at_run_time():
     public = [getattr(hermes_procid, name) for name in hermes_procid.__all__]
     methods = [each for cls in public if isinstance(cls, type) for each in vars(cls).values()]
@@ -247,6 +250,7 @@ if __name__ == "__main__":
 
 @pytest.mark.parametrize("method", multiprocessing.get_all_start_methods())
 @pytest.mark.parametrize("kind", ["plain", "watched"])
+@pytest.mark.any_system
 def test_a_pools_workers_end_with_the_application_only_if_watched(tmp_path, method, kind):
     (script := tmp_path / "pool.py").write_text(POOL)
     argv = [sys.executable, script, method, kind]

@@ -44,14 +44,10 @@ def grow(shape, wrap=list):
 @pytest.mark.parametrize(
     ("kernel", "shape"),
     [
-        ("as_is", "2001_wide"),
+        pytest.param("as_is", "2001_wide", marks=pytest.mark.any_system),
         ("as_is", "301_deep"),
-        pytest.param(
-            "no_pidfd", "301_wide", marks=pytest.mark.linux("pidfds and `children` files")
-        ),
-        pytest.param(
-            "no_children_files", "301_wide", marks=pytest.mark.linux("pidfds and `children` files")
-        ),
+        pytest.param("no_pidfd", "301_wide", marks=pytest.mark.linux("pidfds")),
+        pytest.param("no_children_files", "301_wide", marks=pytest.mark.linux("`children` files")),
     ],
     indirect=["kernel"],
 )
@@ -70,6 +66,7 @@ def test_a_large_tree_is_listed_and_ended_whole_with_256_descriptors(shape):
 
 @pytest.mark.isolated
 @pytest.mark.timeout(600)
+@pytest.mark.any_system
 def test_the_supervisor_ends_a_large_tree_with_256_descriptors():
     limit_descriptors()
     supervisor, members = grow("2001_wide", lambda argv: supervised(argv, grace=0.1))

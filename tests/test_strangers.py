@@ -187,7 +187,7 @@ def test_the_supervisor_spares_a_pid_that_is_reused_during_the_grace(scope):
 def test_the_supervisor_spares_the_next_group_with_the_commands_number(scope, keeper_dies):
     """The front is held while the command's number changes hands, and acts only afterwards."""
 
-    wrap = partial(supervised, grace=600 if keeper_dies else 0.05, scope=scope)
+    wrap = partial(supervised, grace=600 if keeper_dies else 0.05, linger=0, scope=scope)
     with Family("a=listen", "a/b=setsid,ignore", wrap=wrap) as family:
         keeper = psutil.Process(family["a"]).parent()
         family.popen.send_signal(signal.SIGSTOP)
@@ -196,7 +196,9 @@ def test_the_supervisor_spares_the_next_group_with_the_commands_number(scope, ke
         if keeper_dies:
             keeper.kill()
         # If the leader's zombie is still held, the number is safe, and nobody can take it.
-        wait_until(lambda: keeper.status() == psutil.STATUS_ZOMBIE)
+        # A keeper stays for as long as a process outside its scope does.
+        if keeper_dies or scope == "tree":
+            wait_until(lambda: keeper.status() == psutil.STATUS_ZOMBIE)
         let_a_tick_pass()
         held = psutil.pid_exists(family["a"])
         with Decoy(None if held else family["a"], leader=True) as decoy:

@@ -138,8 +138,9 @@ def deafen():
 def test_the_command_starts_with_an_empty_mask_and_default_handlers(prepare):
     argv = supervised(["grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status"])
     status, stdout, _ = run(argv, preexec_fn=prepare)
-    # Signals 32 and 33 belong to the C library.
-    masks = [int(word, 16) & ~(0b11 << 31) for word in stdout.split()[1::2]]
+    # Signals 32 and 33 belong to the C library, and macOS has none above 31.
+    ours = (1 << 31) - 1 if MACOS else ~(0b11 << 31)
+    masks = [int(word, 16) & ours for word in stdout.split()[1::2]]
     assert (status, masks) == (0, [0, 0])
 
 

@@ -11,10 +11,10 @@ import pytest
 from hermes_procid.testing import assert_no_leaked_processes
 from support.usage import descriptors
 
-from .scenes import Scene
+from .scenes import Scene, with_loop
 
 
-@pytest.fixture(params=["asyncio", "uvloop", "trio"])
+@pytest.fixture(params=[*map(with_loop, ["asyncio", "uvloop", "trio"])])
 def loop(request):
     pytest.importorskip(request.param)
     return request.param

@@ -5,14 +5,25 @@ import contextlib
 import sys
 
 import anyio
+import psutil
 import pytest
 
 from hermes_procid import find_tagged, tagged_env
 from support.actors import PYTHON
+from support.target import MACOS
 from support.waiting import PATIENCE
 
 FOREVER = 600
-on_asyncio = pytest.mark.parametrize("loop", ["asyncio", "uvloop"], indirect=True)
+
+
+def with_loop(loop, *others):
+    """A test's parameters. One loop is enough for a second system's supervisor."""
+    return pytest.param(loop, *others, marks=[] if loop == "asyncio" else pytest.mark.any_system)
+
+
+on_asyncio = pytest.mark.parametrize(
+    "loop", [*map(with_loop, ["asyncio", "uvloop"])], indirect=True
+)
 
 
 def python(code, *arguments):
@@ -50,7 +61,11 @@ class Scene:
         (self.folder / f"{name}.go").touch()
 
     def living(self):
-        """The names of the scene's processes, the keeper included."""
+        """The names of the scene's processes, but for our supervisors."""
+        if MACOS:  # It hides the tag of a shell, so the folder stands in for that.
+            found = [process.info for process in psutil.process_iter(["name", "cwd"])]
+            names = [each["name"] for each in found if each["cwd"] == str(self.folder)]
+            return [name for name in names if name != "hermes-procid"]
         names = []
         for process in find_tagged(self.tag):
             with process, contextlib.suppress(ProcessLookupError):
@@ -120,5 +135,7 @@ WAYS = {
 }
 WAYS["uvloop"] = WAYS["asyncio"]
 every_way = pytest.mark.parametrize(
-    ("loop", "cancel"), [(loop, way) for loop in WAYS for way in WAYS[loop]], indirect=["loop"]
+    ("loop", "cancel"),
+    [with_loop(loop, way) for loop in WAYS for way in WAYS[loop]],
+    indirect=["loop"],
 )

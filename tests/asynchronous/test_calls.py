@@ -54,6 +54,7 @@ def summary(result):
     ],
     ids=lambda value: "-".join(value) if isinstance(value, dict) else "",
 )
+@pytest.mark.any_system
 async def test_run_async_gives_what_subprocess_gives(args, options):
     try:
         expected = subprocess.run(args, **options)
@@ -104,6 +105,7 @@ async def test_a_failure_of_the_command_does_not_end_what_is_kept(scene):
 
 @in_each_loop
 @posix
+@pytest.mark.any_system
 async def test_commands_take_no_thread_and_are_spawned_in_turn():
     threads, spawns_in_a_turn, counts = threading.active_count(), [], []
 
@@ -309,7 +311,7 @@ async def test_the_loop_runs_on_while_leftovers_are_ended_without_their_keeper(s
     script = "(trap 'hold end; exit' TERM; reach moment; while :; do sleep 0.01; done) &"
     async with open_process(scene.script(script), leftovers="keep", **scene.options) as child:
         await scene.reached("moment")
-    keeper = psutil.Process(child.outcome.leftovers[0].pid).parent()
+        keeper = psutil.Process(child.pid).parent()
     keeper.kill()
     await until(lambda: not keeper.is_running())
     async with anyio.create_task_group() as group:

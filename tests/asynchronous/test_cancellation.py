@@ -89,6 +89,7 @@ async def test_at_each_moment(scene, cancel, moment):
     assert seen == [([], True)]
 
 
+@pytest.mark.any_system
 @every_way
 async def test_at_each_turn_of_the_loop_from_the_call_on(scene, cancel):
     for turns in range(1, 9):
@@ -254,6 +255,7 @@ async def test_closing_an_async_generator_stops_its_command(scene):
     assert scene.living() == []
 
 
+@pytest.mark.any_system
 async def test_at_random_moments(scene, loop, caplog):
     seed = int(os.environ.get("HERMES_PROCID_SEED", "19"))
     chance = random.Random(f"{seed} {loop}")

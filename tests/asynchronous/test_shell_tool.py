@@ -57,7 +57,7 @@ def test_a_job_ends_with_the_agent(scene):
         input()
     """
     options = {"env": scene.options["env"], "stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen([sys.executable, "-c", code], **options) as agent:
+    with subprocess.Popen([sys.executable, "-c", code], cwd=scene.folder, **options) as agent:
         assert b"still running" in agent.stdout.readline() + agent.stdout.readline()
         wait_until(lambda: "sleep" in scene.living())
         agent.kill()

@@ -167,6 +167,7 @@ def test_an_exception_from_a_signal_handler_leaves_it_free_or_releasable(actor, 
 
 
 @pytest.mark.slow
+@pytest.mark.any_system
 def test_of_five_starters_exactly_one_wins_while_another_asks_for_the_holder(spawn, path):
     starters, asker = [spawn() for _ in range(5)], spawn()
     code = """

@@ -318,6 +318,7 @@ def test_under_asyncio_the_status_is_the_commands_and_its_tree_ends(assigned):
 @pytest.mark.posix
 @pytest.mark.parametrize("imported_first", [True, False])
 @pytest.mark.parametrize("options", [{}, {"close_fds": False}], ids=str)
+@pytest.mark.any_system
 def test_under_gevent_other_greenlets_run_meanwhile(imported_first, options):
     pytest.importorskip("gevent")
     code = f"""if 1:

@@ -119,6 +119,7 @@ def test_psutils_recipe_shuts_redis_down_in_order(module, tmp_path):
     assert server.returncode == 0
 
 
+@pytest.mark.any_system
 def test_a_jupyter_kernel_is_interrupted_and_lives(tmp_path, monkeypatch):
     pytest.importorskip("ipykernel")
     from jupyter_client import KernelManager
@@ -164,6 +165,7 @@ MCP_SERVER = """if 1:
 """
 
 
+@pytest.mark.any_system
 def test_the_mcp_client_works_through_contained_and_leaves_no_browser(tmp_path):
     mcp = pytest.importorskip("mcp")
     argv = contained([sys.executable, "-c", MCP_SERVER], linger=0.05, leftovers="end")

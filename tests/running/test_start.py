@@ -243,6 +243,16 @@ def test_a_user_who_cannot_reach_the_package_runs_the_command(monkeypatch, tmp_p
 
 
 @pytest.mark.posix
+def test_a_default_timeout_for_sockets_does_not_reach_the_start(actor):
+    code = """
+        import socket
+        socket.setdefaulttimeout(5)
+        hp.call(["sh", "-c", "exit 7"], preexec_fn=int)
+    """
+    assert actor(code) == 7
+
+
+@pytest.mark.posix
 @pytest.mark.parametrize("closed", [(0,), (0, 1, 2)])
 def test_a_caller_whose_streams_are_closed(actor, closed):
     code = """

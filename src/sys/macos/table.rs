@@ -1,5 +1,6 @@
 //! What the process table says.
 
+use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::io::{ErrorKind, Result};
 use std::os::unix::ffi::OsStrExt;
@@ -92,9 +93,12 @@ pub fn live_processes() -> Result<Vec<(Pid, Status)>> {
         return kinfo::parse(&table);
     }
     // A sandbox may refuse the whole table and yet answer for each process.
-    let mut live = Vec::new();
-    for pid in all_pids()? {
-        live.extend(unless_refused(entry(pid))?.and_then(Sighting::live).map(|it| (pid, it)));
+    // That is slow enough for a fast forker to replace all its children, so the new ones follow.
+    let (mut live, mut seen) = (Vec::new(), BTreeSet::new());
+    for _ in 0..3 {
+        for pid in all_pids()?.into_iter().filter(|pid| seen.insert(*pid)) {
+            live.extend(unless_refused(entry(pid))?.and_then(Sighting::live).map(|it| (pid, it)));
+        }
     }
     Ok(live)
 }

@@ -1,5 +1,6 @@
 //! xnu's `struct proc`, read from Linux's `/proc`.
 
+use std::collections::BTreeSet;
 use std::io::Read;
 use std::os::fd::{FromRawFd, OwnedFd};
 use std::os::unix::fs::{MetadataExt, symlink};
@@ -82,10 +83,15 @@ impl Process {
         Some(Self::find_any(pid)?).filter(|process| !process.exiting).ok_or(ESRCH)
     }
 
-    /// The lists `allproc` and `zombproc`.
+    /// The lists `allproc` and `zombproc`. Reading `/proc` is far slower than xnu, so the processes
+    /// that are born meanwhile are read too.
     pub fn all() -> Result<Vec<Self>> {
-        let pids = Self::pids()?.into_iter();
-        pids.map(Self::find_any).filter(|found| !matches!(found, Err(ESRCH))).collect()
+        let (mut all, mut seen) = (Vec::new(), BTreeSet::new());
+        for _ in 0..2 {
+            let new = Self::pids()?.into_iter().filter(|pid| seen.insert(*pid));
+            all.extend(new.map(Self::find_any).filter(|found| !matches!(found, Err(ESRCH))));
+        }
+        all.into_iter().collect()
     }
 
     /// As of one moment, or nearly. Linux's own threads are among them, and `find_any` finds none.

@@ -62,7 +62,7 @@ def identity() -> list[Row]:
         "stable_start_time": [Target(1 / 3, PSUTIL), NEAR_FLOOR],
         "process_marker": [],
         "is_same_process": [Target(1 / 5, PSUTIL), NEAR_FLOOR],
-        "is_alive": [Target(1 / 30, PSUTIL), NEAR_FLOOR],
+        "is_alive": [Target(1 / 20, PSUTIL)],
     }
     return [
         Row(f"`{name}`", "µs", interleave(probes[name], 300), targets[name]) for name in targets

@@ -24,6 +24,7 @@ BENCHMARKS = {
     "at-once": "loops:at_once",
     "cancelled": "loops:left_after_cancellation",
     "memory": "supervisors:memory",
+    "ten": "supervisors:memory_of_ten",
     "delay": "supervisors:delay",
     "idle": "supervisors:idle",
     "survivors": "supervisors:survivors",

@@ -47,7 +47,7 @@ def _parent_watch(command: list[str]) -> list[str]:
 
 
 CONTENDERS: dict[str, Wrap] = {
-    OURS: hp.supervised,
+    OURS: functools.partial(hp.supervised, linger=0),
     TINI: lambda command: ["tini", "-s", "-g", "-p", "SIGTERM", "--", *command],
     HERMES: functools.partial(_watchdog, "original"),
     FLOOR: lambda command: [str(PREPARED / "target" / "release" / "floor-supervisor"), *command],
@@ -98,7 +98,7 @@ def whole_run() -> list[Row]:
     seconds = interleave(
         {who: functools.partial(_time_of, call) for who, call in calls.items()}, 600
     )
-    return [Row('`run(["true"])`', "ms", seconds, [Target(1.6, TINI)])]
+    return [Row('`run(["true"])`', "ms", seconds, [Target(1.15, TINI)])]
 
 
 @contextlib.contextmanager
@@ -135,6 +135,27 @@ def _proportional_size(wrap: Wrap) -> float:
 def memory() -> list[Row]:
     probes = {who: functools.partial(_proportional_size, wrap) for who, wrap in CONTENDERS.items()}
     return _rows("PSS", "KiB", interleave(probes, 9), [Target(1 / 7, HERMES)])
+
+
+def _size_of_ten(start: Callable[..., "subprocess.Popen[bytes]"]) -> float:
+    with contextlib.ExitStack() as stack:
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+        for server in [stack.enter_context(start(SERVER, **pipes)) for _ in range(10)]:
+            assert server.stdin and server.stdout
+            server.stdin.write(b"?")
+            assert server.stdout.read(1) == b"?"
+        subjects.settle(supervisors := psutil.Process().children())
+        assert len(supervisors) == 10
+        return sum(process.memory_full_info().pss for process in supervisors) / 10
+
+
+def memory_of_ten() -> list[Row]:
+    starts = {
+        OURS: hp.Popen,
+        TINI: lambda argv, **options: subprocess.Popen(CONTENDERS[TINI](argv), **options),
+    }
+    probes = {who: functools.partial(_size_of_ten, start) for who, start in starts.items()}
+    return [Row("`Popen`, PSS of each of ten", "KiB", interleave(probes, 9), [Target(1.6, TINI)])]
 
 
 def _time_to_end(who: str) -> float:

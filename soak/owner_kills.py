@@ -46,7 +46,7 @@ def any_owner() -> dict[str, Any]:
 
 
 def supervisor_argv() -> list[str]:
-    return supervised(["sh", "-c", SERVER], grace=0.01, **any_owner())
+    return supervised(["sh", "-c", SERVER], grace=0.01, linger=0.002, **any_owner())
 
 
 def contained_argv() -> list[str]:

@@ -18,6 +18,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.append(str(ROOT / "tests"))
 
+import commands  # noqa: E402
 import contenders  # noqa: E402
 import exits  # noqa: E402
 import leaks  # noqa: E402
@@ -36,6 +37,8 @@ STAGES: dict[str, tuple[Stage, int]] = {
     "watch": (owner_kills.run_watch, 2000),
     "supervisor": (owner_kills.run_supervisor, 2000),
     "run": (owner_kills.run_contained, 2000),
+    "requests": (commands.run_requests, 2000),
+    "kept": (commands.run_kept, 2000),
     "stops": (stops.run, 2000),
     "contenders": (contenders.run, 100_000),
     "exits": (exits.run, 2000),

@@ -103,7 +103,8 @@ def test_a_stopped_supervisor_is_ended(wrap):
 @pytest.mark.posix
 def test_nothing_stays_stopped_if_the_owner_is_killed_while_it_ends_its_server(spawn):
     code = """
-        server = subprocess.Popen(hp.supervised(argv, grace=0.05, linger=0), stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        pipes = dict.fromkeys(["stdin", "stdout"], subprocess.PIPE)
+        server = subprocess.Popen(hp.supervised(argv, grace=0.05, linger=0), **pipes)
         for _ in range(41):
             server.stdout.readline()
         server.pid

@@ -11,7 +11,7 @@ use crate::model::record::{Value, seconds};
 
 /// Options that take no value.
 const FLAGS: &[&str] =
-    &["--json", "--help", "--no-owner", "--spare-detached", "--alone", "--session"];
+    &["--json", "--help", "--no-owner", "--spare-detached", "--alone", "--session", "--quiet"];
 
 /// The option whose value is a list of words.
 pub const CLEANUP: &str = "--cleanup";

@@ -29,6 +29,8 @@ pub enum Request {
     Discard,
     /// The reply is `Outcome`, or `NotYet`.
     Take,
+    /// The reply is `Outcome`, as soon as there is one.
+    Await,
     /// The reply is `Load`.
     Measure,
     /// The reply is `Wrapper`.

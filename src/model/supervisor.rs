@@ -57,7 +57,7 @@ impl Mode {
                 "--no-owner", "--stop-signal", "--leftovers", "--spare-detached", "--timeout",
                 "--pidfile", "--outcome-file", CLEANUP,
                 CLEANUP_END, "--executable", "--channel", "--alone", "--session", "--group",
-                "--front", "--keeper", "--forked", "--close",
+                "--front", "--keeper", "--forked", "--close", "--quiet",
             ],
         };
         Arguments::parse(words, &[&shared, own].concat(), true)

@@ -196,7 +196,7 @@ impl<'a> Desk<'a> {
                 client.is_reading = true;
                 Event::Reading(true)
             }
-            Request::Take | Request::Measure | Request::Identify => {
+            Request::Take | Request::Await | Request::Measure | Request::Identify => {
                 return client.questions.push(request);
             }
             // A client that has hung up would never resume us.
@@ -269,7 +269,10 @@ impl<'a> Desk<'a> {
 
     fn answer(&mut self, at: usize, question: Request, facts: &impl Facts) {
         let reply = match question {
-            Request::Take if self.life.is_ready() => {
+            Request::Await if !self.life.is_ready() => {
+                return self.clients[at].questions.push(question);
+            }
+            Request::Take | Request::Await if self.life.is_ready() => {
                 self.feed(Event::Taken);
                 assert_eq!(self.next_action(facts), None, "taking the outcome only records it");
                 return self.send_outcome(at, facts);

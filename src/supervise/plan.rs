@@ -34,6 +34,8 @@ pub struct Plan {
     pub channel: Option<i32>,
     /// A descriptor that only served to start us.
     pub close: Option<i32>,
+    /// Only the owner reads stderr, and we have nothing to say while it lives.
+    pub is_quiet: bool,
     /// This process is the keeper, and there is no front.
     pub is_alone: bool,
     /// The command is to lead a new session.
@@ -84,6 +86,7 @@ impl Plan {
             executable: arguments.option("--executable").map(OsString::from),
             channel: arguments.value("--channel").number().map(|fd| fd as i32),
             close: arguments.value("--close").number().map(|fd| fd as i32),
+            is_quiet: arguments.has("--quiet"),
             is_alone: arguments.has("--alone"),
             new_session: arguments.has("--session"),
             group: arguments.has("--group").then(|| arguments.value("--group").pid()),

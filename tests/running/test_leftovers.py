@@ -181,3 +181,20 @@ def test_what_is_kept_costs_the_caller_no_descriptor_and_holds_none_of_its_pipes
         assert pipe.read() == ""
     report = hp.terminate_trees(each for result in results for each in result.outcome.leftovers)
     assert len(report.terminated) == 5
+
+
+@pytest.mark.posix
+@pytest.mark.parametrize("spare_detached", [False, True])
+def test_stop_ends_a_daemon_that_has_outlived_its_keeper_unless_it_is_spared(
+    sleeper, spare_detached
+):
+    options = {"owner": process_marker(sleeper.pid), "spare_detached": spare_detached}
+    with Kept("a=listen", "a/b=setsid", **options) as family:
+        keeper = family.keeper()
+        family.tell(0)
+        family.popen.wait()
+        sleeper.kill()
+        wait_until(lambda: not state(keeper))
+        family.popen.stop()
+        assert family.fates() == {"a/b": "running" if spare_detached else "terminated"}
+        assert family.living() == ["a/b"] * spare_detached

@@ -118,3 +118,12 @@ def follow_advice(rule, load=lambda now: (0, False), cleanup=(0, 0)):
 )
 def test_the_rule(rule, options, advice):
     assert follow_advice(PipeRule(*rule), **options) == advice
+
+
+@pytest.mark.posix
+@pytest.mark.parametrize("module", [subprocess, hp])
+@pytest.mark.parametrize("stderr", [PIPE, subprocess.STDOUT])
+def test_a_pipe_reaches_eof_when_the_command_closes_it(module, stderr):
+    script = "echo said >&2; exec >&- 2>&-; read line"
+    with module.Popen(script, shell=True, stdin=PIPE, stdout=PIPE, stderr=stderr) as child:
+        assert ((child.stderr or child.stdout).read(), child.poll()) == (b"said\n", None)

@@ -74,6 +74,7 @@ def _complete(
         try:
             exchange = Exchange(keeper, stdin, outputs, input)
             exchange.proceed()
+            keeper.take_when_ready()
             take(keeper.finishing())
         except BaseException as error:
             if not keeper.is_inherited:

@@ -112,6 +112,10 @@ class Keeper:
             self.replies.owes_answer = True
             self.channel.send("take")
 
+    def take_when_ready(self) -> None:
+        """For a caller who will wait to the end. It saves a round trip after the command's exit."""
+        self.channel.send("await")
+
     def _wake(self) -> None:
         """Continue the keeper, in case someone has stopped it."""
         if self.replies.keeper and os.name != "nt":
@@ -258,7 +262,9 @@ class Keeper:
         """Until everything has ended, also what was kept after the command's exit."""
         self.ask_to_stop(grace)
         yield from self.finishing()
-        if self.replies.stays:
+        if self.replies.stays or (
+            self.outcome and "running" in _outcome.fates(self.outcome.leftovers)
+        ):
             yield from self._ending_what_is_kept(None if grace is None else seconds("grace", grace))
 
     def _ending_what_is_kept(self, grace: float | None) -> Steps:
@@ -293,6 +299,9 @@ class Keeper:
     ) -> Generator[Wait, None, Outcome]:
         """The keeper has gone with the last leftover, or was killed, or cannot be reached."""
         running = [each for each in outcome.leftovers if each.fate == "running"]
+        # Only the keeper knew the command's session, and so which of them are to be spared.
+        spared = [it for it in running if self.options.spare_detached and not is_gone(it.marker)]
+        running = [each for each in running if each not in spared]
         grace = self.options.grace if grace is None else grace
         if self._may_block or all(is_gone(each.marker) for each in running):
             report = terminate_trees(running, grace)
@@ -310,7 +319,7 @@ class Keeper:
         leftovers = tuple(
             dataclasses.replace(each, fate=fates.get(each.pid, each.fate))
             for each in outcome.leftovers
-            if each.fate != "running" or each.pid in fates
+            if each.fate != "running" or each.pid in fates or each in spared
         )
         count = outcome.leftover_count - len(outcome.leftovers) + len(leftovers)
         return dataclasses.replace(outcome, leftovers=leftovers, leftover_count=count)

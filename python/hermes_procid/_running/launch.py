@@ -34,6 +34,10 @@ def launch(
     argv: list[Any] = [*options.argv(), "--executable", program]
     if not with_front:
         argv += ["--alone", *_placement(keywords)]
+    stderr = keywords.get("stderr")
+    stderr = keywords.get("stdout") if stderr == subprocess.STDOUT else stderr
+    if stderr == subprocess.PIPE and not options.needs_stderr:
+        argv.append("--quiet")
     passed = _passed_descriptors(keywords)
     executable = argv[0]
     ours, *keepers = socket_pair()
@@ -61,6 +65,8 @@ def launch(
         raise
     finally:
         if child is None:
+            # After Ctrl+C the keeper may have been spawned all the same.
+            channel.send("stop", {"grace": None, "timeout": False})
             channel.close()  # Or the exception's traceback would keep it open.
         for fd in keepers:
             os.close(fd)

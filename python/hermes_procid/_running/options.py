@@ -98,7 +98,17 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
 }
 
 
+# The words that make this process the owner, by its PID. Its marker never changes.
+_as_owner: dict[int, list[str]] = {}
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_as_owner.clear)
+
+
 def _owner(owner: object, parent_pid: object) -> list[str]:
+    if owner is None and parent_pid is None:
+        words = _as_owner.get(os.getpid()) or _owner_options(None, None)
+        # Any other answer comes from a doubt, which may pass.
+        return _as_owner.setdefault(os.getpid(), words) if words[0] == "--owner" else words
     for name, value in (("owner", owner), ("parent_pid", parent_pid)):
         if not isinstance(_plain(value), str | bytes | int | float | Process | None):
             raise _wrong_type(name, "a marker or a Process" if name == "owner" else "a PID", value)
@@ -110,15 +120,27 @@ def _owner(owner: object, parent_pid: object) -> list[str]:
 class Options:
     """Takes our options out of `keywords`. What stays there is for `subprocess`."""
 
+    timeout: float | None = None
+    # The checked values of the options that a client needs too, with the supervisor's defaults.
+    leftovers = "auto"
+    grace = 3.0
+    spare_detached = False
+    cleanup: list[str] | None = None
+    outcome_file: str | None = None
+
     def __init__(self, keywords: dict[str, Any], timeout: object = None, pidfile: object = None):
-        self._owner = _owner(keywords.pop("owner", None), keywords.pop("parent_pid", None))
-        given = [name for name in _CHECKS if name in keywords]
-        self._values = {name: _CHECKS[name](name, keywords.pop(name)) for name in given}
-        self.timeout = time_limit(timeout)
-        self._values |= {"timeout": self.timeout, "pidfile": _path("pidfile", pidfile)}
-        self.leftovers: str = self._values.get("leftovers", "auto")
-        self.grace: float = self._values.get("grace", 3.0)
-        self.outcome_file: str | None = self._values.get("outcome_file")
+        owner = keywords.pop("owner", None)
+        self._owner = _owner(owner, keywords.pop("parent_pid", None))
+        self._values: dict[str, Any] = {}
+        for name in _CHECKS.keys() & keywords.keys():
+            self._values[name] = _CHECKS[name](name, keywords.pop(name))
+        if timeout is not None:
+            self._values["timeout"] = time_limit(timeout)
+        if pidfile is not None:
+            self._values["pidfile"] = _path("pidfile", pidfile)
+        vars(self).update(self._values)
+        # Whether the supervisor may have something to write there while the caller lives.
+        self.needs_stderr = bool(owner or self.cleanup or self.outcome_file)
 
     def argv(self) -> list[str]:
         """The supervisor's argv, up to the command."""

@@ -161,10 +161,11 @@ class Popen(_Base):  # type: ignore[valid-type, misc]
         if self.returncode is None and keeper.is_inherited:
             # `subprocess` says the same of a command that is no child of this process.
             self._assigned = 0
-        if self.returncode is None and deadline <= time.monotonic():
-            take(keeper.polling(), time.monotonic() + _POLL_PATIENCE)
-        elif self.returncode is None:
+        if self.returncode is None and deadline > time.monotonic():
             take(keeper.finishing(), deadline)
+        # However short the timeout, a command that has ended gives its status.
+        if self.returncode is None:
+            take(keeper.polling(), time.monotonic() + _POLL_PATIENCE)
         if self.returncode is not None and self._process and not self._process[0]:
             self._process = None
         return self.returncode

@@ -18,7 +18,7 @@ use crate::process::owner::Subject;
 use crate::process::wait::Deadline;
 use crate::sys::posix::children::{self, Among};
 use crate::sys::posix::signals::{self, SIGHUP, SIGINT, SIGQUIT, SIGTSTP, SIGTTIN, SIGTTOU};
-use crate::sys::posix::{await_any, await_either, descriptors};
+use crate::sys::posix::{await_any, await_either};
 use crate::sys::{self, POLL_INTERVAL, Signals};
 
 struct Front<'a> {
@@ -48,7 +48,7 @@ pub fn run(
     let (relay, command, pinned, cleanup) = Default::default();
     let mut front =
         Front { setup, signals, keeper, channel, relay, adopts, life, command, pinned, cleanup };
-    descriptors::release_inherited();
+    setup.release_descriptors();
     if setup.plan.rules.mode == Mode::Run {
         front.make_way();
     }

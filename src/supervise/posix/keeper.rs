@@ -65,7 +65,7 @@ pub fn run(
     };
     // Until now we shared the caller's process group, whose signals the command has had itself.
     while plan.rules.mode == Mode::Run && signals.next().is_some() {}
-    descriptors::release_inherited();
+    setup.release_descriptors();
 
     let mut desk = Desk::new(plan, Lifecycle::new(plan.rules), setup.began, listener);
     if let Some(mut caller) = caller {

@@ -54,6 +54,16 @@ struct Setup<'a> {
     cleanup_output: Option<CleanupOutput>,
 }
 
+impl Setup<'_> {
+    /// Lets the other end of a pipe see EOF when the command closes it.
+    fn release_descriptors(&self) {
+        descriptors::release_inherited();
+        if self.plan.is_quiet {
+            descriptors::release_piped_stderr();
+        }
+    }
+}
+
 /// The other process of a wrapper, and the channel to it.
 type Partner = (Pid, Channel);
 

@@ -70,6 +70,8 @@ fn build_executable(target_dir: &Path) -> Result<PathBuf, Box<dyn Error>> {
         .args((profile == "release").then_some("--release"))
         .arg("--target-dir")
         .arg(target_dir)
+        // A keeper waits on system calls, so smaller code costs it no speed, and saves memory.
+        .env("CARGO_PROFILE_RELEASE_OPT_LEVEL", "s")
         .env("CARGO_ENCODED_RUSTFLAGS", rustflags()?)
         .status()?;
     if !status.success() {

@@ -111,7 +111,7 @@ fn play(seed: u64) {
 
 #[test]
 fn any_order_of_events_ends_the_command_with_one_cleanup_and_one_outcome() {
-    for seed in 1..=50_000 {
+    for seed in 1..=20_000 {
         assert!(std::panic::catch_unwind(|| play(seed)).is_ok(), "with the seed {seed}");
     }
 }

@@ -180,6 +180,9 @@ fn what_terminate_tree_has_spared_falls_under_the_supervisors_own_rules() {
     ] {
         assert_eq!(plain(leftovers).after(events).life.phase(), phase, "{events:?}");
     }
+    // Once the scope has been ended, only the `cleanup` is left to do.
+    let mut story = Story::new(rules(Leftovers::Wait)).after(&[STOP, EXIT, Pause, Cleared]);
+    assert_eq!(story.then(spare), [StartCleanup]);
 }
 
 #[test]

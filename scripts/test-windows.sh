@@ -42,15 +42,16 @@ packages=("$WHEELS"/*.whl)
 stamp=$VENV/tools.sha256
 if ! sha256sum --check --status "$stamp" 2>/dev/null; then
     rm -rf "$TOOLS"
-    # Wine has no network. pip reads a dependency's conditions as Linux, so it would miss colorama.
-    .cache/cross-tools/bin/python -m pip download --quiet --dest "$TOOLS" --group test colorama \
-        --platform win_amd64 --python-version 3.11 --only-binary :all:
+    # Wine has no network. pip reads a dependency's conditions as Linux, so it would miss the last two.
+    mapfile -t hosts < <(grep -oE '(gevent|trio)[>=][^"]+' pyproject.toml)
+    .cache/cross-tools/bin/python -m pip download --quiet --dest "$TOOLS" --group test \
+        "${hosts[@]}" cffi colorama --platform win_amd64 --python-version 3.11 --only-binary :all:
     packages+=("$TOOLS"/*.whl)
 fi
 # Isolated, since pip's variables here hold Linux paths.
 $wine "$VENV/Scripts/python.exe" -m pip --isolated install --quiet --no-index --no-deps \
     --force-reinstall --no-warn-script-location "${packages[@]}"
-sha256sum pyproject.toml >"$stamp"
+sha256sum pyproject.toml scripts/test-windows.sh >"$stamp"
 
 export WINEPATH='C:\venv\Scripts' PYTHONPATH=Z:$ROOT/scripts/wine
 $wine "$VENV/Scripts/python.exe" scripts/wine/with_console.py -m pytest -n 2 -rfEs --timeout 400 \

@@ -11,6 +11,7 @@ import pytest
 import hermes_procid
 from hermes_procid import check, is_gone, is_same_process, process_marker, stable_start_time
 from hermes_procid.testing import stale_marker
+from support.kernels import contained
 
 ALPHABET = string.ascii_letters + string.digits + "._-"
 
@@ -61,7 +62,7 @@ def single_faults(marker):
             yield from (head + character + tail, head + character + tail[1:])
 
 
-@pytest.mark.isolated
+@contained
 @pytest.mark.parametrize("seed", range(2))
 def test_no_pair_of_values_raises(seed):
     rng, marker = random.Random(seed), process_marker()

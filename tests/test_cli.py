@@ -166,7 +166,6 @@ def test_check_takes_bytes_that_are_no_text():
     assert cli("check", os.getpid(), "\udcff")[0] == 3
 
 
-@pytest.mark.posix
 def test_a_closed_stdout_does_not_change_the_answer():
     """A crash would give a status of its own, and 1 would read as gone."""
     reader, writer = os.pipe()

@@ -85,7 +85,6 @@ def test_damaged_lease_is_kept(registry):
     assert not can_take(registry)
 
 
-@pytest.mark.posix
 def test_one_of_many_takes_a_stale_lease(registry, spawn, sleeper):
     plant(registry, sleeper.pid, stale_marker(sleeper.pid, "reused"))
     rivals = [spawn() for _ in range(4)]

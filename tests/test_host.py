@@ -67,7 +67,6 @@ def test_callbacks_are_called_under_gevent(sleeper, watch, imported_first):
 
 
 @needs("gevent")
-@pytest.mark.posix
 @pytest.mark.parametrize("module", ["subprocess", "hermes_procid"])
 @pytest.mark.any_system
 def test_run_works_under_gevent(module):
@@ -75,13 +74,13 @@ def test_run_works_under_gevent(module):
         from gevent import monkey; monkey.patch_all()
         from subprocess import TimeoutExpired
         from {module} import run
-        print(run("echo $0", shell=True, capture_output=True, text=True, timeout=60).stdout, end="")
+        print(run("echo early", shell=True, capture_output=True, text=True, timeout=60).stdout, end="")
         try:
-            run(["sleep", "600"], timeout=0.05)
+            run([{sys._base_executable!r}, "-ISc", "import time; time.sleep(600)"], timeout=0.05)
         except TimeoutExpired:
             print("late")
     """
-    assert run(code) == (0, "/bin/sh\nlate\n", "")
+    assert run(code) == (0, "early\nlate\n", "")
 
 
 @needs("trio")

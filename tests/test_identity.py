@@ -19,6 +19,7 @@ from hermes_procid._native import _marker_parts
 from hermes_procid.testing import stale_marker
 from support import libc, seccomp
 from support.forks import in_fork
+from support.kernels import contained
 from support.namespaces import shift_btime
 from support.systems import has_pidfs
 from support.target import LINUX
@@ -289,11 +290,11 @@ def has_ended(process):
         return True
 
 
-@pytest.mark.isolated
+@contained
 def test_a_process_that_is_being_reaped_is_alive_and_then_exited():
     """No moment of an exit reads as doubt, as reuse, or as alive after gone."""
     for _ in range(100):
-        child = subprocess.Popen(["cat"], stdin=subprocess.PIPE)
+        child = subprocess.Popen(["cat"] if os.name == "posix" else ["cmd"], stdin=-1, stdout=-3)
         records = hp.process_marker(child.pid), hp.stable_start_time(child.pid)
         reaper = threading.Thread(target=child.communicate)
         reaper.start()

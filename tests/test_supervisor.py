@@ -461,7 +461,6 @@ def test_a_closed_stream_does_not_confuse_it(closed):
     assert subprocess.call(argv, preexec_fn=lambda: os.close(closed)) == 7
 
 
-@pytest.mark.posix
 def test_a_broken_stderr_does_not_stop_the_clean_up(sleeper):
     """The owner usually holds the other end of stderr, and takes it to the grave."""
     wrap = under(owner=process_marker(sleeper.pid), grace=0.05)
@@ -529,7 +528,6 @@ def test_any_grace_survives_the_command_line(grace):
     assert run(supervised(python("print('ran')"), grace=grace)) == (0, "ran\n", "")
 
 
-@pytest.mark.posix
 def test_the_client_sees_the_command_close_its_stdout():
     argv = supervised(python("import os; os.close(1); os.read(0, 1)"))
     with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as supervisor:

@@ -63,12 +63,11 @@ def test_a_tag_is_compared_whole_and_tags_add_up(spawn, tag, odd):
         assert found(near) == []
 
 
-@pytest.mark.posix
 def test_a_browser_that_left_its_session_and_forked_twice_is_found_after_its_owners_kill(
     actor, tag
 ):
     code = """
-        argv = ["sh", "-c", '"$@"; :', "sh", *argv]
+        argv = ["sh", "-c", '"$@"; :', "sh", *argv] if os.name == "posix" else argv
         server = subprocess.Popen(argv, env=hp.tagged_env(tag), stdin=-1, stdout=-1)
         pids = dict(server.stdout.readline().decode().split()[::2] for _ in range(2))
         server.stdin.close(), server.wait()

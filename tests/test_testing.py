@@ -65,7 +65,6 @@ def test_leaks_are_named_and_killed_and_older_children_are_spared(sleeper, spawn
     assert sleeper.poll() is None
 
 
-@pytest.mark.posix
 def test_an_orphan_is_a_leak(spawn):
     with pytest.raises(AssertionError) as failure, assert_no_leaked_processes(within=0):
         line = spawn()

@@ -67,7 +67,6 @@ def test_a_bad_grace_is_refused_before_any_signal(actor, grace):
     assert actor.finish() == (0, "", "")
 
 
-@pytest.mark.posix
 @pytest.mark.parametrize("grace", [1e300, math.inf])
 def test_the_grace_may_be_endless(sleeper, grace):
     assert end(sleeper.pid, grace) == ([sleeper.pid], [], [])
@@ -180,7 +179,6 @@ def test_a_container_inside_the_tree_ends(spawn):
     assert not any(map(state, members))
 
 
-@pytest.mark.posix
 @every_kernel
 def test_an_earlier_orphan_escapes_unreported():
     with Family("a", "a/b=orphan") as family:
@@ -207,7 +205,6 @@ def test_a_caller_inside_the_tree_is_skipped(actor, caller_is_root):
     assert actor("child.poll()") is not None
 
 
-@pytest.mark.posix
 @every_kernel
 def test_two_callers_at_once():
     with Family("a=ignore", "a/b=ignore", "a/b/c") as family, ThreadPoolExecutor(2) as pool:

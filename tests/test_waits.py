@@ -15,7 +15,7 @@ import pytest
 
 from hermes_procid import Process
 from support.family import Family, command, wait_until
-from support.kernels import every_kernel, kernel, model_without  # noqa: F401
+from support.kernels import contained, every_kernel, kernel, model_without  # noqa: F401
 from support.usage import descriptors, falls_asleep
 
 
@@ -94,15 +94,17 @@ def test_closing_does_not_end_another_threads_wait_with_a_wrong_answer(sleeper):
             assert wait.result() is False
 
 
-@pytest.mark.posix
 @every_kernel
 @pytest.mark.parametrize("wait", ["wait_gone()", "on_exit(print).wait()"])
 def test_a_wait_answers_ctrl_c(actor, sleeper, wait):
     code = f"""
         process = hp.Process(pid)
         signal.signal(signal.SIGINT, signal.default_int_handler)
+        def interrupt():
+            # Windows handles Ctrl+C on another thread, and its `os.kill` would terminate us.
+            signal.raise_signal(2) if os.name == "nt" else os.kill(os.getpid(), signal.SIGINT)
         try:
-            threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()
+            threading.Timer(0.05, interrupt).start()
             process.{wait}
         except KeyboardInterrupt:
             interrupted = True
@@ -154,7 +156,7 @@ def test_cancelling_one_async_wait_leaves_the_others(sleeper):
     asyncio.run(main())
 
 
-@pytest.mark.isolated
+@contained
 def test_cancelled_async_waits_hold_nothing(sleeper):
     async def main():
         for _ in range(50):

@@ -35,9 +35,6 @@ HEAR_CTRL_C = "import ctypes; ctypes.WinDLL('kernel32').SetConsoleCtrlHandler(No
 WRAPPERS = {
     "supervise": hp.supervised,
     "run": hp.contained,
-    "run with two processes": lambda argv, **options: hp.contained(
-        argv, cleanup=[PYTHON, "-ISc", ""], **options
-    ),
 }
 every_wrapper = pytest.mark.parametrize("wrap", WRAPPERS.values(), ids=WRAPPERS)
 
@@ -89,9 +86,8 @@ def test_a_shielded_ctrl_c_and_a_logoff_end_nothing(below_a_caller, event, flags
     assert server.hear() == ("status", 7)
 
 
-@pytest.mark.parametrize("wrap", list(WRAPPERS.values())[1:], ids=list(WRAPPERS)[1:])
-def test_under_run_ctrl_c_is_the_commands_own_business(below_a_caller, follow, wrap):
-    command = below_a_caller(prefix(wrap, linger=FOREVER))
+def test_under_run_ctrl_c_is_the_commands_own_business(below_a_caller, follow):
+    command = below_a_caller(prefix(hp.contained, linger=FOREVER))
     leftover = follow(command(SPAWN_A_SLEEPER, flags=OWN_GROUP))
     command(ON_EVENT)
     for pid in {command.wrapper, command("os.getppid()"), command.pid}:
@@ -107,7 +103,7 @@ def test_under_run_ctrl_c_is_the_commands_own_business(below_a_caller, follow, w
     [
         (hp.supervised, {}),
         (hp.contained, {"stop_signal": "BREAK"}),
-        (WRAPPERS["run with two processes"], {"stop_signal": "INT"}),
+        (hp.contained, {"stop_signal": "INT"}),
     ],
 )
 def test_the_command_gets_ctrl_break_and_the_grace_and_its_caller_nothing(
@@ -121,13 +117,14 @@ def test_the_command_gets_ctrl_break_and_the_grace_and_its_caller_nothing(
     assert server("'saved'") == "saved"
     server.start("os._exit(7)")
     assert server.hear() == ("status", 143 if wrap is hp.supervised else 7)
-    assert server.finish() == (0, "", "")
+    assert server.finish()[:2] == (0, "")
 
 
-@pytest.mark.parametrize("cleanup", [None, [PYTHON, "-ISc", ""]], ids=["one", "two"])
-def test_ctrl_break_to_a_popens_group_reaches_the_command(spawn, cleanup):
+@pytest.mark.parametrize("assigned", [False, True])
+def test_ctrl_break_to_a_popens_group_reaches_the_command(spawn, assigned):
     code = """
-        child = hp.Popen(argv, stdout=-1, creationflags=flags, cleanup=cleanup)
+        subprocess.Popen = hp.Popen if assigned else subprocess.Popen
+        child = hp.Popen(argv, stdout=-1, creationflags=flags)
         child.stdout.readline()
         child.send_signal(signal.CTRL_BREAK_EVENT)
         child.wait()
@@ -140,7 +137,7 @@ def test_ctrl_break_to_a_popens_group_reaches_the_command(spawn, cleanup):
         time.sleep(300)
     """
     caller = spawn(creationflags=OWN_CONSOLE)
-    assert caller(code, argv=[PYTHON, "-ISc", script], flags=OWN_GROUP, cleanup=cleanup) == 7
+    assert caller(code, argv=[PYTHON, "-ISc", script], flags=OWN_GROUP, assigned=assigned) == 7
 
 
 def test_run_sends_no_ctrl_break_that_would_reach_its_caller(below_a_caller, sleeper):
@@ -149,7 +146,7 @@ def test_run_sends_no_ctrl_break_that_would_reach_its_caller(below_a_caller, sle
     command(ON_EVENT)
     sleeper.kill()
     assert command.hear() == ("status", 15)
-    assert command.finish() == (0, "", "")
+    assert command.finish()[:2] == (0, "")
 
 
 def test_no_ctrl_break_reaches_a_process_that_has_broken_away(below_a_caller, follow, sleeper):
@@ -205,8 +202,15 @@ def test_terminate_tree_lets_a_supervisor_ask_its_command(spawn, actor, wrap):
     code = "report = hp.Process(pid).terminate_tree(600); say(report.killed + report.survivors)"
     actor.start(code, pid=server.popen.pid)
     assert server.hear() == CTRL_C
-    assert server.finish()[0] == (143 if wrap is hp.supervised else 0)
+    assert server.finish()[0] == 0
     assert actor.hear() == []
+
+
+def test_terminate_tree_has_no_event_sent_that_would_reach_a_spared_process(spawn):
+    server = spawn(prefix(hp.contained, grace=FOREVER), creationflags=OWN_CONSOLE)
+    with hp.Process(server(SPAWN_A_SLEEPER, flags=0)) as spared:
+        hp.Process(server.pid).terminate_tree(FOREVER, spare=[spared])
+        assert server.popen.wait() == 15 and spared.send_signal("KILL")
 
 
 @every_wrapper

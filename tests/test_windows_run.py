@@ -1,4 +1,4 @@
-"""Starting a command on Windows: its command line, its streams, and a wrapper that is killed."""
+"""A command on Windows: its command line, its streams, its job, and a wrapper that is killed."""
 
 import json
 import os
@@ -11,19 +11,17 @@ import pytest
 
 import hermes_procid as hp
 from support.actors import PYTHON
-from support.family import Family, command, state, wait_until
-from support.windows import SPAWN_A_SLEEPER
+from support.commands import FOREVER, appends, in_the_background, python
+from support.family import Family, Kept, ample_grace, command, state, wait_until
 
 pytestmark = pytest.mark.windows
 
-FOREVER = 600
 ECHO = [PYTHON, "-ISc", "import json, sys; print(json.dumps(sys.argv[1:]))"]
 NOTHING = [PYTHON, "-ISc", ""]
 
 WRAPPERS = {
     "supervise": hp.supervised,
     "run": hp.contained,
-    "run with two processes": lambda argv: hp.contained(argv, cleanup=NOTHING),
 }
 every_wrapper = pytest.mark.parametrize("wrap", WRAPPERS.values(), ids=WRAPPERS)
 
@@ -69,7 +67,7 @@ def test_an_argument_that_a_batch_file_cannot_be_given_is_refused(npx):
 
 def outcome(start, args, **options):
     try:
-        return vars(start(args, capture_output=True, **options))
+        return vars(start(args, capture_output=True, **options)) | {"outcome": None}
     except Exception as error:
         return type(error), getattr(error, "winerror", None)
 
@@ -105,17 +103,16 @@ def test_the_shell_is_never_taken_from_the_current_folder(tmp_path, monkeypatch,
 
 
 @pytest.mark.parametrize("name", ["IDLE", "ABOVE_NORMAL", "HIGH"])
-@pytest.mark.parametrize("cleanup", [None, NOTHING], ids=["no cleanup", "a cleanup"])
-def test_a_priority_class_reaches_the_command(name, cleanup):
+def test_a_priority_class_reaches_the_command(name):
     flags = getattr(subprocess, f"{name}_PRIORITY_CLASS")
     code = "from ctypes import *; print(windll.kernel32.GetPriorityClass(c_void_p(-1)))"
     argv, options = [PYTHON, "-ISc", code], {"creationflags": flags, "stdout": -1}
-    assert int(hp.run(argv, cleanup=cleanup, **options).stdout) == flags
-    assert int(subprocess.run(hp.contained(argv, cleanup=cleanup), **options).stdout) == flags
+    assert int(hp.run(argv, **options).stdout) == flags
+    assert int(subprocess.run(hp.contained(argv), **options).stdout) == flags
 
 
 def test_a_suspended_start_is_refused_with_the_reason():
-    with pytest.raises(ValueError, match="would suspend the wrapper"):
+    with pytest.raises(ValueError, match="would suspend the keeper"):
         hp.Popen(NOTHING, creationflags=4)
 
 
@@ -130,14 +127,18 @@ def test_the_caller_sees_the_command_close_its_streams(wrap):
         server.kill()
 
 
-@pytest.mark.parametrize("cleanup", [None, NOTHING], ids=["one process", "two processes"])
+@pytest.mark.parametrize("assigned", [False, True])
 @pytest.mark.parametrize(("how", "status"), [("stop", 15), ("terminate", 1), ("kill", 1)])
-def test_ending_the_command_ends_what_it_leaves(follow, how, status, cleanup):
-    options = {"linger": FOREVER, "grace": FOREVER, "cleanup": cleanup}
-    with hp.Popen(command("a", "a/b"), stdin=-1, stdout=-1, **options) as child:
-        members = [follow(int(child.stdout.readline().split()[-1])) for _ in range(2)]
-        getattr(child, how)()
-        assert child.wait() == status and not any(map(state, members))
+def test_ending_the_command_ends_what_it_leaves(how, status, assigned):
+    with Kept("a", "a/b", linger=FOREVER, grace=FOREVER, assigned=assigned) as family:
+        getattr(family.popen, how)()
+        assert (family.popen.wait(), family.living()) == (status, [])
+        assert (family.popen.outcome.reason, family.fates()) == ("stopped", {"a/b": "terminated"})
+
+
+def test_a_signal_that_windows_lacks_is_a_value_error_as_in_subprocess():
+    with Kept("a") as family, pytest.raises(ValueError):
+        family.popen.send_signal(3)
 
 
 def test_the_timeout_of_the_command_line_gives_124():
@@ -145,13 +146,105 @@ def test_the_timeout_of_the_command_line_gives_124():
     assert subprocess.run(argv, stdout=-1).returncode == 124
 
 
-def test_spare_detached_spares_what_breaks_away_from_the_job(spawn, follow):
-    server = spawn(hp.contained(["-"], spare_detached=True, linger=0)[:-1])
-    flags = (subprocess.CREATE_BREAKAWAY_FROM_JOB, subprocess.DETACHED_PROCESS)
-    browser, job = (follow(server(SPAWN_A_SLEEPER, flags=each)) for each in flags)
-    server.start("os._exit(0)")
-    assert server.popen.wait() == 0
-    assert state(browser) and not state(job)
+@pytest.mark.parametrize("options", [{}, {"spare_detached": True, "leftovers": "keep"}], ids=str)
+@pytest.mark.parametrize("end", ["stop", "the owner"])
+def test_what_breaks_away_is_a_daemon_and_nothing_else_is(sleeper, options, end):
+    members = ["a=listen", "a/daemon=breakaway", "a/job=setpgid"]
+    with Kept(*members, owner=hp.process_marker(sleeper.pid), linger=0, **options) as family:
+        keeper = family.keeper()
+        family.tell(0)
+        assert (family.popen.wait(), family.fates()) == (0, {"a/job": "running"})
+        family.popen.stop() if end == "stop" else sleeper.kill()
+        wait_until(lambda: not state(keeper))
+        assert family.living() == ["a/daemon"]
+
+
+@pytest.mark.parametrize("leftovers", ["keep", "wait", "end"])
+def test_otherwise_nothing_may_break_away(leftovers):
+    code = "import subprocess as s, sys; s.call(sys.argv[1:], creationflags=0x1000000)"
+    done = hp.run(python(code, *NOTHING), leftovers=leftovers, stderr=-1)
+    assert b"PermissionError" in done.stderr
+
+
+def test_what_is_kept_outlives_the_wrapper_and_holds_neither_its_pipes_nor_its_folder(tmp_path):
+    (folder := tmp_path / "cwd").mkdir()
+    code = "import subprocess as s, sys; "
+    code += "print(s.Popen(sys.argv[1:], cwd='/', stdin=-3, stdout=-3, stderr=-3).pid)"
+    argv = hp.contained(python(code, *command("a")))
+    with hp.Process(int(subprocess.run(argv, capture_output=True, cwd=folder).stdout)) as kept:
+        folder.rmdir()
+        assert kept.send_signal("KILL")
+
+
+@pytest.mark.parametrize("way", ["terminate", "stop"])
+def test_under_wait_ending_the_command_ends_what_stands_for_it(way):
+    with Kept("a", "a/b", leftovers="wait", grace=FOREVER, wrap=in_the_background) as family:
+        family.popen.process.wait_gone()
+        getattr(family.popen, way)()
+        assert (family.popen.wait(), family.living()) == (7, [])
+        assert family.fates() == {"a": "terminated", "a/b": "terminated"}
+
+
+def test_the_timeout_runs_while_a_leftover_is_waited_for():
+    with pytest.raises(subprocess.TimeoutExpired) as raised:
+        hp.run(in_the_background(command("a")), stdout=-1, leftovers="wait", timeout=ample_grace())
+    ended = raised.value.outcome
+    assert (ended.returncode, [each.fate for each in ended.leftovers]) == (7, ["terminated"])
+
+
+def test_ctrl_c_in_run_ends_everything(actor, tmp_path):
+    code = """
+        def interrupt():
+            while open(log).read().count("ready") < 2:
+                time.sleep(0.01)
+            signal.raise_signal(signal.SIGINT)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        with open(log, "w") as reports:
+            threading.Thread(target=interrupt).start()
+            try: hp.run(argv, stdout=reports, stderr=-1)
+            except KeyboardInterrupt: pids = open(log).read().split()[2::3]
+        [hp.is_gone(pid, None) for pid in pids]
+    """
+    assert actor(code, argv=command("a", "a/b"), log=str(tmp_path / "log")) == [True, True]
+
+
+def test_what_a_cleanup_leaves_is_ended_and_what_is_kept_is_not(tmp_path):
+    code = "import subprocess as s, sys; child = s.Popen(sys.argv[1:], stdout=-1)\n"
+    code += "child.stdout.readline(); open('pid', 'w').write(str(child.pid))"
+    with Kept("a=listen", "a/b", cleanup=python(code, *command("left")), cwd=tmp_path) as family:
+        family.tell(0)
+        assert (family.popen.wait(), family.living()) == (0, ["a/b"])
+        assert hp.is_gone((tmp_path / "pid").read_text(), None)
+
+
+def test_a_supervisor_inside_another_runs_its_cleanup(tmp_path):
+    inner = {"cleanup": appends(tmp_path / "log"), "owner": False}
+    with Kept("a", "a/b", wrap=lambda argv: hp.contained(argv, **inner)) as family:
+        family.popen.stop()
+        assert (family.living(), (tmp_path / "log").read_text()) == ([], "ran")
+
+
+@pytest.mark.parametrize("root", ["the command", "the keeper"])
+@pytest.mark.parametrize("stop_signal", [None, "TERM"])
+def test_terminate_tree_ends_the_orphans_too_and_waits_for_the_cleanup(tmp_path, root, stop_signal):
+    options = {"cleanup": appends(tmp_path / "log"), "stop_signal": "INT"}
+    with Kept("a", "a/b=orphan", creationflags=subprocess.DETACHED_PROCESS, **options) as family:
+        pid = family["a"] if root == "the command" else family.keeper().pid
+        report = hp.Process(pid).terminate_tree(FOREVER, stop_signal=stop_signal)
+        assert set(family.pids()) <= set(report.terminated) and family.living() == []
+        assert (tmp_path / "log").read_text() == "ran"
+        assert (family.popen.wait(), family.popen.outcome.reason) == (15, "stopped")
+
+
+def test_a_stranger_that_has_a_keepers_address_is_not_taken_for_one(sleeper):
+    import _winapi
+
+    address, mode = rf"\\.\pipe\hermes-procid-keeper-{sleeper.pid}", _winapi.PIPE_ACCESS_DUPLEX
+    pipe = _winapi.CreateNamedPipe(address, mode, 0, 1, 99, 99, 0, _winapi.NULL)
+    try:
+        assert hp._native._Pipe.connect(hp.process_marker(sleeper.pid)) is None
+    finally:
+        _winapi.CloseHandle(pipe)
 
 
 def held_cleanup(folder):
@@ -168,16 +261,13 @@ def held_cleanup(folder):
     return [PYTHON, "-ISc", code, str(folder)]
 
 
-def test_after_a_kill_of_the_wrapper_wait_and_poll_wait_for_the_cleanup(follow, tmp_path):
-    with hp.Popen(
-        command("a", "a/b"), stdin=-1, stdout=-1, cleanup=held_cleanup(tmp_path)
-    ) as child:
-        members = [follow(int(child.stdout.readline().split()[-1])) for _ in range(2)]
-        os.kill(child.pid, 9)
+def test_after_a_kill_of_the_wrapper_wait_and_poll_wait_for_the_cleanup(tmp_path):
+    with Kept("a", "a/b", cleanup=held_cleanup(tmp_path), assigned=True) as family:
+        os.kill(family.popen.pid, 9)
         wait_until((tmp_path / "log").exists)
-        assert not any(map(state, members)) and child.poll() is None
+        assert family.living() == [] and family.popen.poll() is None
         (tmp_path / "go").touch()
-        assert child.wait() == 9
+        assert family.popen.wait() == 9
         assert (tmp_path / "log").read_text() == "ran\nfinished\n"
 
 
@@ -209,7 +299,7 @@ def test_the_pid_file_is_held_until_the_cleanup_has_ended(follow, tmp_path, form
 
 
 @pytest.mark.parametrize("options", [[], ["--parent-pid", "{pid}"]], ids=["default", "named"])
-def test_the_second_process_follows_the_parent_of_the_first(actor, follow, tmp_path, options):
+def test_the_keeper_follows_the_fronts_parent(actor, follow, tmp_path, options):
     (tmp_path / "go").touch()
     argv = [hp._executable(), "run", *(word.format(pid=actor.pid) for word in options)]
     argv += ["--linger", "0", "--cleanup", *held_cleanup(tmp_path), ";", *command("a")]
@@ -218,7 +308,6 @@ def test_the_second_process_follows_the_parent_of_the_first(actor, follow, tmp_p
         child.pid, int(child.stdout.readline().split()[-1])
     """
     front, server = map(follow, actor(code, argv=argv))
-    assert "HERMES_PROCID_FRONT" not in server.environ()
     actor.kill()
     wait_until(lambda: not state(front))
     assert not state(server) and (tmp_path / "log").read_text() == "ran\nfinished\n"

@@ -16,6 +16,7 @@ GAPS = {
     "test_a_process_that_is_already_on_its_way_out_is_waited_for": (
         "Wine never answers STATUS_PROCESS_IS_TERMINATING"
     ),
+    "test_the_time_and_the_memory_are_those_of_the_whole_tree": "Wine's jobs keep no accounts",
     "test_the_boot_and_the_unique_number_are_known": "Wine lacks PID 4 and sequence numbers",
 }
 

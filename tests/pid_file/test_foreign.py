@@ -103,6 +103,13 @@ OLD_HOLDER = """
 """
 
 
+def test_another_programs_file_is_doubt_and_its_process_lives_on(path, sleeper):
+    path.write_text(f"{sleeper.pid}\n")
+    with pytest.raises(UnverifiedProcessError, match="another program"):
+        PidFile(path).holder()
+    assert (cli("kill", path).returncode, can_be_taken(path), sleeper.poll()) == (3, False, None)
+
+
 @pytest.mark.posix
 def test_a_holder_of_the_last_release_and_one_of_this_exclude_and_find_each_other(actor, path):
     with PidFile(path):

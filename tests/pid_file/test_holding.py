@@ -223,15 +223,14 @@ def test_a_lock_file_that_is_damaged_while_it_is_held_is_doubt(actor, path, cont
     assert raised.value.pid is None
 
 
-@pytest.mark.posix
 @pytest.mark.parametrize("which", [Path, lock_of], ids=["the PID file", "the lock file"])
 @pytest.mark.parametrize(
     "make",
     [
-        lambda at: os.mkfifo(at),
         os.mkdir,
-        lambda at: os.symlink("target", at),
-        lambda at: os.symlink(os.devnull, at),
+        pytest.param(lambda at: os.mkfifo(at), marks=pytest.mark.posix),
+        pytest.param(lambda at: os.symlink("target", at), marks=pytest.mark.posix),
+        pytest.param(lambda at: os.symlink(os.devnull, at), marks=pytest.mark.posix),
     ],
 )
 def test_a_path_that_is_no_regular_file_is_refused_and_left_alone(path, make, which):

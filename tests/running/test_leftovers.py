@@ -13,7 +13,7 @@ import pytest
 import hermes_procid as hp
 from hermes_procid import Popen, contained, process_marker, run
 from support import kernels
-from support.commands import FOREVER, python
+from support.commands import FOREVER, in_the_background, python
 from support.family import Family, Kept, state, wait_until
 from support.usage import descriptors
 
@@ -91,7 +91,6 @@ def test_stop_ends_what_was_kept_even_if_the_keeper_has_been_killed_since():
         assert (family.popen.stop(), family.fates()) == (0, {"a/b": "terminated"})
 
 
-@pytest.mark.posix
 @pytest.mark.parametrize("status", [129, 130, 143, 131])
 def test_a_status_that_tells_of_a_signal_ends_everything(status):
     with Kept("a=listen", "a/b=setsid", linger=FOREVER) as family:
@@ -121,11 +120,6 @@ def test_orphans_that_exit_during_the_linger_are_reaped():
         wait_until(lambda: len(keeper.children()) == 2)
 
 
-def in_the_background(argv):
-    return ["sh", "-c", 'exec 3<&0; "$@" <&3 & exit 7', "sh", *argv]
-
-
-@pytest.mark.posix
 def test_under_wait_they_count_as_the_command():
     with Kept("a=listen,setsid", leftovers="wait", wrap=in_the_background) as family:
         family.popen.process.wait_gone()

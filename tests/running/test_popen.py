@@ -18,7 +18,15 @@ import pytest
 import hermes_procid as hp
 from hermes_procid import Popen, contained, run
 from support import kernels
-from support.commands import FOREVER, appends, needs_program, python
+from support.commands import (
+    ENDED_BY_TERM,
+    FOREVER,
+    TERMINATED,
+    appends,
+    in_the_background,
+    needs_program,
+    python,
+)
 from support.family import Family, Kept, command, state, wait_until
 from support.forks import in_fork
 from support.kernels import every_kernel, kernel  # noqa: F401
@@ -42,7 +50,6 @@ def test_pid_and_process_are_the_commands_even_after_its_end():
     assert not child.process.is_alive() and not quick.process.is_alive()
 
 
-@pytest.mark.posix
 def test_it_overrides_no_private_method_of_subprocess():
     private = {name for name in vars(Popen) if name.startswith("_") and not name.endswith("__")}
     assert not private & set(dir(subprocess.Popen))
@@ -138,7 +145,6 @@ def test_limits_and_an_alarm_in_preexec_fn_hit_the_command_alone(assigned, tmp_p
     assert int((tmp_path / "log").read_text()) > 5
 
 
-@pytest.mark.posix
 @both
 def test_psutils_wait_returns(module):
     with module.Popen(python("")) as child:
@@ -180,7 +186,6 @@ def test_it_ends_a_tree_that_is_stopped_together_with_its_keeper(assigned, metho
         assert (family.popen.wait(), family.living()) == (-9 if method == "kill" else -15, [])
 
 
-@pytest.mark.posix
 @both_ways
 def test_any_calls_from_any_threads_end_the_same_way(assigned, tmp_path):
     before, names = descriptors(), ["communicate", *["wait", "stop", "poll", "terminate"] * 3]
@@ -188,9 +193,10 @@ def test_any_calls_from_any_threads_end_the_same_way(assigned, tmp_path):
         with Kept("a", "a/b", assigned=assigned, cleanup=appends(tmp_path / "log", ".")) as family:
             with ThreadPoolExecutor(len(names)) as pool:
                 list(pool.map(lambda name: getattr(family.popen, name)(), names))
-            assert (family.popen.returncode, family.living()) == (-signal.SIGTERM, [])
+            assert family.popen.returncode in (TERMINATED, ENDED_BY_TERM) and not family.living()
         assert (tmp_path / "log").read_text() == "." * count
-    assert descriptors() == before
+    # On Windows each `Popen` has a handle on its child, as in `subprocess`.
+    assert os.name == "nt" or descriptors() == before
 
 
 @pytest.mark.posix
@@ -251,9 +257,10 @@ def test_in_a_forked_child_it_is_inert():
         assert (child.wait(), child.outcome.reason) == (7, "exited")
 
 
-@pytest.mark.posix
 def test_dropping_it_ends_nothing_and_leaves_no_zombie(follow):
-    child = Popen(["sh", "-c", "while echo; do sleep 0.01; done"], stdout=PIPE)
+    child = Popen(
+        python("import time\nwhile True: print(flush=True); time.sleep(0.01)"), stdout=PIPE
+    )
     shell = follow(child.pid)
     keeper = shell.parent()
     with warnings.catch_warnings(record=True) as caught:
@@ -268,12 +275,11 @@ def test_dropping_it_ends_nothing_and_leaves_no_zombie(follow):
     wait_until(lambda: not keeper.is_running())
 
 
-@pytest.mark.posix
-@pytest.mark.parametrize("prepare", [None, int])
+@pytest.mark.parametrize("prepare", [None, pytest.param(int, marks=pytest.mark.posix)])
 def test_if_the_keeper_is_killed_so_is_the_command(prepare):
     with Kept("a=ignore", preexec_fn=prepare) as family:
         family.keeper().kill()
-        assert (family.popen.wait(), family.living()) == (-signal.SIGKILL, [])
+        assert (family.popen.wait(), family.living()) == (-9, [])
 
 
 @pytest.mark.posix
@@ -315,25 +321,26 @@ def test_under_asyncio_the_status_is_the_commands_and_its_tree_ends(assigned):
     assert os.name != "posix" or descriptors() <= before
 
 
-@pytest.mark.posix
 @pytest.mark.parametrize("imported_first", [True, False])
 @pytest.mark.parametrize("options", [{}, {"close_fds": False}], ids=str)
 @pytest.mark.any_system
 def test_under_gevent_other_greenlets_run_meanwhile(imported_first, options):
     pytest.importorskip("gevent")
+    echoes = python("import os\nwhile os.write(1, os.read(0, 99)): pass")
+    leaves = in_the_background(python("import time; time.sleep(600)"))
     code = f"""if 1:
         {"from hermes_procid import Popen" * imported_first}
         from gevent import monkey; monkey.patch_all()
         import gevent, hermes_procid as hp
-        with hp.Popen(["cat"], stdin=-1, stdout=-1, text=True, **{options}) as child:
+        with hp.Popen({echoes}, stdin=-1, stdout=-1, text=True, **{options}) as child:
             waiting = gevent.spawn(child.wait), gevent.spawn(child.stdout.readline)
             gevent.sleep(0.05)
             child.stdin.write("one\\n"), child.stdin.flush()
             print(waiting[1].get(), child.communicate("two")[0], waiting[0].get())
-        print(hp.run("sleep 600 & echo $0", shell=True, leftovers="keep", stdout=-1).stdout)
+        print(hp.run({leaves}, leftovers="keep", linger=0, stdout=-1).returncode)
     """
     done = subprocess.run([sys.executable, "-c", code], stdout=PIPE, text=True, check=True)
-    assert done.stdout == "one\n two 0\nb'/bin/sh\\n'\n"
+    assert done.stdout == "one\n two 0\n7\n"
 
 
 @pytest.mark.linux("abstract sockets")

@@ -1,5 +1,6 @@
 """Small commands for the tests to run."""
 
+import os
 import shutil
 
 import pytest
@@ -10,10 +11,18 @@ from .actors import PYTHON
 
 # Longer than any test may take. A test that passes with this grace or linger did not wait it out.
 FOREVER = 600
+# The status of a command after `Popen.terminate()`, and after a TERM from elsewhere.
+TERMINATED, ENDED_BY_TERM = (-15, -15) if os.name == "posix" else (1, 15)
 
 
 def python(code, *arguments):
     return [PYTHON, "-ISc", code, *map(str, arguments)]
+
+
+def in_the_background(argv):
+    """A command that starts `argv` with its own streams, and exits with 7."""
+    code = "import subprocess, sys; subprocess.Popen(sys.argv[1:], stdin=0, stdout=1); sys.exit(7)"
+    return python(code, *argv)
 
 
 def cli_run(*words):

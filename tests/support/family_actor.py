@@ -18,9 +18,11 @@ process. A member prints `PATH ready PID` once its traits hold and its children 
     breed    keeps forking, with at most BROOD children at a time
     hop      keeps forking and exiting, each time into a new session if it has `setsid`
     nobody   becomes another user, once its children have been started
+    breakaway leaves its parent's job, on Windows
     listen   exits with the status that it reads from stdin, a line at a time
 
-Windows has `thread` and `listen` only. No member outlives LIFETIME.
+Windows has `breakaway`, `orphan`, `thread` and `listen` only, and `setsid` is `setpgid` there.
+No member outlives LIFETIME.
 """
 
 import os
@@ -73,7 +75,17 @@ def start(path):
         branch = [
             word for word in sys.argv[1:] if f"{word}/".replace("=", "/").startswith(path + "/")
         ]
-        subprocess.Popen([sys.executable, "-I", "-S", __file__, *branch], stdin=0, stdout=1)
+        argv = [sys.executable, "-I", "-S", __file__, *branch]
+        flags = subprocess.CREATE_NEW_PROCESS_GROUP * bool({"setsid", "setpgid"} & {*MEMBERS[path]})
+        flags |= subprocess.CREATE_BREAKAWAY_FROM_JOB * ("breakaway" in MEMBERS[path])
+        if "orphan" in MEMBERS[path]:
+            leave = "import subprocess, sys; subprocess.Popen(sys.argv[1:], stdin=0, stdout=1)"
+            argv = [sys.executable, "-ISc", leave, *argv]
+        # On Windows, Python cannot start while another process is blocked in a read of its stdin.
+        stdin = 0 if "listen" in " ".join(branch) else subprocess.DEVNULL
+        child = subprocess.Popen(argv, stdin=stdin, stdout=1, creationflags=flags)
+        if "orphan" in MEMBERS[path]:
+            child.wait()
     elif "orphan" in MEMBERS[path]:
         os.waitpid(fork(start_and_leave, path), 0)
     else:
@@ -150,11 +162,11 @@ def term_handler(path, traits):
 
 def live(path):
     traits = MEMBERS[path]
-    if "setsid" in traits:
+    if "setsid" in traits and os.name == "posix":
         os.setsid()
-    if "nohup" in traits:
+    if "nohup" in traits and os.name == "posix":
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    if "setpgid" in traits:
+    if "setpgid" in traits and os.name == "posix":
         os.setpgid(0, 0)
     if "closed" in traits or "untagged" in traits:
         os.closerange(3, 256)

@@ -15,7 +15,7 @@ import pytest
 import hermes_procid as hp
 from hermes_procid import Process, contained, process_marker, supervised
 from support import kernels
-from support.commands import FOREVER, python
+from support.commands import ENDED_BY_TERM, FOREVER, python
 from support.family import Family, Kept, ample_grace, command, state, wait_until
 
 from .ending import by_python
@@ -72,10 +72,12 @@ def test_what_is_outside_a_supervisors_scope_gets_term_from_us(wrap):
         assert family.drain() == ["a", "a/browser"]
 
 
-@pytest.mark.posix
 @pytest.mark.parametrize("traits", ["polite", "ignore"])
 def test_a_supervisors_cleanup_is_waited_for_beyond_the_grace(tmp_path, traits):
-    cleanup = ["sh", "-c", 'sleep 0.4; echo done >>"$0"', tmp_path / "log"]
+    cleanup = python(
+        "import sys, time; time.sleep(0.4); print('done', file=open(sys.argv[1], 'a'))",
+        tmp_path / "log",
+    )
     with Family(f"a={traits}", wrap=lambda argv: contained(argv, cleanup=cleanup)) as family:
         assert by_python(family.popen.pid, 0.1)[2] == []
         assert (tmp_path / "log").read_text() == "done\n"
@@ -180,11 +182,10 @@ def test_a_caller_below_a_supervisor_is_skipped(spawn):
     assert caller("time.sleep(0.1)") is None
 
 
-@pytest.mark.posix
 def test_what_is_spared_below_a_supervisor_lives_on():
     with Kept("a", "a/b", "a/c", grace=FOREVER) as family:
         assert by_python(family["a"], FOREVER, spare=[family["a/b"]])[0] == family.pids("a", "a/c")
-        assert (family.popen.wait(), family.living()) == (-signal.SIGTERM, ["a/b"])
+        assert (family.popen.wait(), family.living()) == (ENDED_BY_TERM, ["a/b"])
 
 
 @pytest.mark.posix

@@ -74,7 +74,7 @@ def test_run_works_under_gevent(module):
         from gevent import monkey; monkey.patch_all()
         from subprocess import TimeoutExpired
         from {module} import run
-        print(run("echo early", shell=True, capture_output=True, text=True, timeout=60).stdout, end="")
+        print(run("echo early", shell=True, stdout=-1, text=True, timeout=60).stdout, end="")
         try:
             run([{sys._base_executable!r}, "-ISc", "import time; time.sleep(600)"], timeout=0.05)
         except TimeoutExpired:

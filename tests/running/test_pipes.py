@@ -24,10 +24,12 @@ ECHOES = python("import shutil, sys; shutil.copyfileobj(sys.stdin.buffer, sys.st
     [
         (bytes(range(256)) * 9000, {}),
         (memoryview(bytes(range(256))).cast("I"), {"bufsize": 0}),
-        ("é\r\na\rb" * 50_000, {"encoding": "utf-16"}),
+        ("é\r\na\rb" * 50_000, {"encoding": "utf-8"}),
+        # On Windows `subprocess` fails to read its own UTF-16.
+        pytest.param("é\n", {"encoding": "utf-16"}, marks=pytest.mark.posix),
         ("\udcff", {"errors": "surrogateescape", "bufsize": 0}),
     ],
-    ids=["large", "a view", "text", "unbuffered text"],
+    ids=["large", "a view", "text", "text with a BOM", "unbuffered text"],
 )
 def test_input_and_output_are_as_in_subprocess(input, options):
     wanted = bytes(input) if isinstance(input, memoryview) else None

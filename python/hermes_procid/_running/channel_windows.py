@@ -59,8 +59,17 @@ class Channel:
             pipe.send(request(name, value))
         for handle in map(msvcrt.get_osfhandle, fds):
             with contextlib.suppress(PermissionError):  # The keeper is exiting.
-                if copy := _native._give_handle(self._keeper or self.replies.keeper, handle):
+                if (keeper := self._await_name()) and (
+                    copy := _native._give_handle(keeper, handle)
+                ):
                     pipe.send(request(f"{name}_handle", copy))
+
+    def _await_name(self) -> str:
+        """The keeper's marker, which comes once the command has started. Empty if it never does."""
+        while not (self._keeper or self.replies.keeper or self.replies.is_over):
+            self.wait(_LONGEST_WAIT, (), ())
+            self.receive()
+        return self._keeper or self.replies.keeper
 
     def receive(self) -> None:
         """Hand `replies` what has arrived, without waiting."""

@@ -118,7 +118,7 @@ class Keeper:
 
     def _wake(self) -> None:
         """Continue the keeper, in case someone has stopped it."""
-        if self.replies.keeper and os.name != "nt":
+        if self.replies.keeper and sys.platform != "win32":
             with contextlib.suppress(OSError):
                 Process._reported(self.replies.keeper).send_signal(signal.SIGCONT)
 

@@ -56,7 +56,7 @@ def launch(
     return child, channel, command[1]
 
 
-def signal_command(command: Process, leader: int, number: int) -> bool:
+def signal_command(command: Process, leader: int, number: Any) -> bool:
     """As `subprocess` does it. A console event goes to the process group of `leader`."""
     if number in (signal.CTRL_C_EVENT, signal.CTRL_BREAK_EVENT):
         if command.is_alive():

@@ -60,6 +60,7 @@ class Exchange:
             self._close_stdin()
         elif stdin and input:
             if isinstance(encoding := getattr(stdin, "encoding", None), str):
+                input = str.replace(input, "\n", os.linesep)  # As the stream would write it.
                 input = str.encode(input, encoding, getattr(stdin, "errors", "strict"))
             view = memoryview(input)
             self._input = view.cast("B") if view.c_contiguous else memoryview(view.tobytes())

@@ -35,16 +35,17 @@ fn is_alive(process: &Process) -> bool {
 impl Sweep {
     pub fn new(whom: Whom, job: &Job, grace: Duration) -> Self {
         let mut living = members(job);
-        let keepers = living.iter().map(|(process, _)| process.unpinned());
-        let keepers = Vec::from_iter(keepers.filter(|process| stop_keeper(process, grace)));
+        let mut keepers = Vec::from_iter(living.iter().map(|(process, _)| process.unpinned()));
         let _kept_on_doubt = channel::remove_supervisors(&mut living);
         let named = living.into_iter().filter_map(|(process, _)| {
             let leftover = Leftover { fate: Fate::Terminated, ..running(&process)? };
             Some((process, leftover))
         });
+        let listed = named.collect();
+        keepers.retain(|process| stop_keeper(process, grace));
         let longest = grace.saturating_mul(2).saturating_add(CLEANUP_LIMIT + KILL_PATIENCE);
         let (keepers_limit, grace_ends) = (Deadline::after(longest), Deadline::after(grace));
-        Self { whom, listed: named.collect(), keepers, keepers_limit, grace_ends, limit: None }
+        Self { whom, listed, keepers, keepers_limit, grace_ends, limit: None }
     }
 
     /// Lets the grace end no later than that time from now.

@@ -161,7 +161,7 @@ def test_check_takes_any_pid_from_a_record(pid):
     assert (status, json.loads(stdout)["reason"]) == (3, "invalid_pid")
 
 
-@pytest.mark.posix
+@pytest.mark.posix("arguments that are bytes")
 def test_check_takes_bytes_that_are_no_text():
     assert cli("check", os.getpid(), "\udcff")[0] == 3
 
@@ -197,7 +197,7 @@ def test_kill_ends_the_tree_and_may_be_repeated(form):
         assert cli(*words, form=form)[0] == 0
 
 
-@pytest.mark.posix
+@pytest.mark.posix("handlers of TERM")
 def test_kill_sends_term_and_then_kill():
     with Family("a=note") as family:
         marker = process_marker(family["a"])
@@ -255,7 +255,7 @@ def test_doctor_notices_what_is_missing(name):
     assert not available()
 
 
-@pytest.mark.posix
+@pytest.mark.posix("signals")
 @pytest.mark.parametrize("reason", RECORDS)
 def test_signal_sends_one_signal_and_only_on_a_match(reason):
     record, status = RECORDS[reason]

@@ -5,7 +5,7 @@ import pytest
 from support.kernels import contained, every_kernel, kernel  # noqa: F401
 from support.waiting import wait_until
 
-pytestmark = [pytest.mark.posix, contained]
+pytestmark = [pytest.mark.posix("closing every descriptor"), contained]
 
 # What then takes the numbers that were ours.
 SUCCESSORS = {

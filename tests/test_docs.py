@@ -12,7 +12,10 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = {page: page.read_text("utf-8") for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
-ONLY_ON = {"# Linux": pytest.mark.linux("util-linux"), "# POSIX": pytest.mark.posix}
+ONLY_ON = {
+    "# Linux": pytest.mark.linux("util-linux"),
+    "# POSIX": pytest.mark.posix("a POSIX shell"),
+}
 
 
 def found(pattern):

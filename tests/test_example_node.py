@@ -84,7 +84,7 @@ def test_kill_tree_ends_only_the_process_of_the_marker(node):
         assert [process.is_alive() for process in processes] == [False] * 3
 
 
-@pytest.mark.posix
+@pytest.mark.posix("sessions")
 @contained
 @pytest.mark.parametrize("ours", [True, False], ids=["spawnBackend", "plain spawn"])
 def test_force_quit_app_leaves_no_backend(node, follow, ours):

@@ -32,7 +32,7 @@ def service(tmp_path):
     return call
 
 
-@pytest.mark.posix
+@pytest.mark.posix("a POSIX shell")
 @contained
 def test_the_service_script_starts_reports_and_stops_also_after_a_crash(service):
     statuses = [service(action)[0] for action in ("status", "reload", "stop", "restart", "start")]
@@ -47,7 +47,7 @@ def test_the_service_script_starts_reports_and_stops_also_after_a_crash(service)
     assert [service("stop")[0], service("status")[0]] == [0, 1]
 
 
-@pytest.mark.posix
+@pytest.mark.posix("a POSIX shell")
 @contained
 @pytest.mark.parametrize("form", ["{}", "({}) &"], ids=["foreground", "background"])
 def test_the_service_script_reloads_and_stops_a_server(service, form):
@@ -61,7 +61,7 @@ def test_the_service_script_reloads_and_stops_a_server(service, form):
     assert [service(action)[0] for action in ("status", "stop", "status")] == [0, 0, 1]
 
 
-@pytest.mark.posix
+@pytest.mark.posix("a POSIX shell")
 @contained
 @pytest.mark.parametrize("command", ["no-such-command", os.devnull, "false"])
 def test_the_service_script_fails_if_the_command_does_not_start(service, command):
@@ -81,7 +81,7 @@ def test_demo_shows_both_faults():
     assert re.search(r"\d+ times +0 times\n.* gone \(reused\)", shown)
 
 
-@pytest.mark.posix
+@pytest.mark.posix("a POSIX shell")
 def test_demo_says_when_it_has_no_namespace():
     shown = run_demo(env=os.environ | {"PATH": ""})
     assert "Cannot make a private namespace" in shown

@@ -96,7 +96,7 @@ def test_a_tags_variable_keeps_its_name():
 HELD, RECORDED = 2**30, 2**30 + 2
 
 
-@pytest.mark.posix
+@pytest.mark.posix("fcntl locks")
 def test_a_pid_file_is_held_and_read_by_its_documented_locks(tmp_path, actor):
     import fcntl
 

@@ -94,7 +94,7 @@ def test_descriptors_do_not_pile_up(actor, owner, tmp_path):
     wait_until(lambda: count() <= before, patience=10)
 
 
-@pytest.mark.posix
+@pytest.mark.posix("inherited descriptors")
 def test_no_descriptor_reaches_a_child(actor, owner, tmp_path):
     code = """
         hp.process_marker(witness=witness)
@@ -120,7 +120,7 @@ def test_a_watched_child_is_not_reaped(spawn):
     assert parent(code) == (True, True, 7)
 
 
-@pytest.mark.posix
+@pytest.mark.posix("signal handlers")
 def test_the_native_thread_takes_no_signal_that_the_host_waits_for(actor, owner):
     actor("watch = hp.getppid_watch(owner=owner)", owner=owner)
     actor("_ = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])")
@@ -128,7 +128,7 @@ def test_the_native_thread_takes_no_signal_that_the_host_waits_for(actor, owner)
     assert actor("int(signal.sigwait([signal.SIGTERM]))") == signal.SIGTERM
 
 
-@pytest.mark.posix
+@pytest.mark.posix("signals")
 def test_a_process_spawned_by_a_callback_can_be_signalled(actor, sleeper, owner):
     code = """
         def restart():
@@ -163,7 +163,7 @@ def test_a_wait_lets_other_threads_run_and_answers_ctrl_c(actor, owner, timeout)
     assert actor(code, owner=owner, timeout=timeout) == ("interrupted", True)
 
 
-@pytest.mark.posix
+@pytest.mark.posix("signal handlers")
 def test_a_handled_signal_does_not_end_a_wait(actor, sleeper, owner):
     code = """
         signal.signal(signal.SIGALRM, lambda *_: os.kill(pid, signal.SIGKILL))
@@ -218,7 +218,7 @@ alive, gone = sys.argv[1], hp._native._forge_marker(os.getpid(), "reused")
     assert {run(code, owner) for _ in range(5)} == {(0, "", "")}
 
 
-@pytest.mark.posix
+@pytest.mark.posix("fork")
 def test_a_watch_is_inert_in_a_forked_child_which_can_start_its_own(actor, sleeper, owner):
     code = """
         from support.forks import in_fork
@@ -239,7 +239,7 @@ def test_a_watch_is_inert_in_a_forked_child_which_can_start_its_own(actor, sleep
     assert actor.finish() == (0, "", "")
 
 
-@pytest.mark.posix
+@pytest.mark.posix("fork")
 def test_a_forced_exit_spares_a_forked_child(actor, sleeper, owner):
     code = """
         from support.forks import fork
@@ -253,7 +253,7 @@ def test_a_forced_exit_spares_a_forked_child(actor, sleeper, owner):
     assert actor("time.sleep(0.2); os.getpid()") != actor.pid
 
 
-@pytest.mark.posix
+@pytest.mark.posix("fork")
 def test_a_fork_in_the_middle_of_any_call_can_use_the_library(actor, owner, tmp_path):
     code = """
         from support.forks import in_fork

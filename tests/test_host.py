@@ -113,7 +113,7 @@ def test_an_async_callback_is_refused(callback):
             start(callback)
 
 
-@pytest.mark.posix
+@pytest.mark.posix("fork")
 @pytest.mark.parametrize("wait", ["wait_gone(30)", "on_exit(int).wait(30)"])
 def test_a_signal_handler_may_fork_during_a_wait(actor, sleeper, wait):
     code = f"""

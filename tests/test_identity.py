@@ -175,7 +175,7 @@ def test_killed_and_not_reaped_is_exited_and_keeps_its_status(actor):
     assert actor.popen.wait() == status
 
 
-@pytest.mark.posix
+@pytest.mark.posix("stopped processes")
 def test_a_stopped_process_is_alive(sleeper):
     marker = hp.process_marker(sleeper.pid)
     os.kill(sleeper.pid, signal.SIGSTOP)
@@ -199,7 +199,7 @@ def test_a_process_whose_main_thread_alone_has_ended_is_alive(spawn, prepare):
     assert reader("hp.stable_start_time(p)") == records[1]
 
 
-@pytest.mark.posix
+@pytest.mark.posix("exec")
 @pytest.mark.parametrize("how", ["run()", "threading.Thread(target=run).start()"])
 def test_identity_survives_exec(actor, how):
     marker, start = hp.process_marker(actor.pid), hp.stable_start_time(actor.pid)

@@ -63,7 +63,7 @@ def test_leftovers_have_it_too_and_are_not_waited_for_longer_than_they_take(scop
     assert subprocess.check_output(argv).strip() == b"written"
 
 
-@pytest.mark.posix
+@pytest.mark.posix("signals")
 def test_leftovers_of_a_command_that_was_killed_do_not_linger():
     with Family("a", "a/b", wrap=lingering(FOREVER)) as family:
         subprocess.check_call(["kill", "-KILL", str(family["a"])])
@@ -71,7 +71,7 @@ def test_leftovers_of_a_command_that_was_killed_do_not_linger():
         assert family.living() == []
 
 
-@pytest.mark.posix
+@pytest.mark.posix("handlers of TERM")
 @pytest.mark.parametrize("whose", ["the command's", "the leftovers'"])
 def test_term_to_the_supervisor_cuts_it_short(sleeper, whose):
     wrap = lingering(FOREVER, owner=process_marker(sleeper.pid))

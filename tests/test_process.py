@@ -116,7 +116,7 @@ def test_is_alive_until_it_has_ended_reaped_or_not():
         assert process.is_alive() is False
 
 
-@pytest.mark.posix
+@pytest.mark.posix("stopped processes")
 @every_kernel
 def test_a_stopped_process_is_alive():
     with Family("a=stop") as family:
@@ -125,7 +125,7 @@ def test_a_stopped_process_is_alive():
         assert not process.wait_gone(0)
 
 
-@pytest.mark.posix
+@pytest.mark.posix("exec")
 @every_kernel
 def test_the_pin_follows_an_exec(actor):
     process = Process(actor.pid)
@@ -136,7 +136,7 @@ def test_the_pin_follows_an_exec(actor):
     assert process == Process(actor.pid)
 
 
-@pytest.mark.posix
+@pytest.mark.posix("fork")
 @every_kernel
 def test_the_pin_works_in_a_forked_child(sleeper):
     process = Process(sleeper.pid)
@@ -169,7 +169,7 @@ def test_signal_zero_only_asks(actor):
     assert actor.finish() == (0, "", "")
 
 
-@pytest.mark.posix
+@pytest.mark.posix("signals")
 @every_kernel
 def test_send_signal_sends_that_signal_alone():
     with Decoy() as decoy:
@@ -307,7 +307,7 @@ ARGUMENTS = {
     "plain": ["one", "two words", 'a "quote"', "back\\slash\\", "naïve ☃"],
     "empty": ["", "middle", "", ""],
     "long": ["x" * 10_000, "end"],
-    "not_utf8": pytest.param(["a\udcff"], marks=pytest.mark.posix),
+    "not_utf8": pytest.param(["a\udcff"], marks=pytest.mark.posix("arguments that are bytes")),
 }
 
 
@@ -420,7 +420,7 @@ def test_children_inherit_no_descriptor(sleeper):
 
 
 @contained
-@pytest.mark.posix
+@pytest.mark.posix("signals")
 @pytest.mark.parametrize("name", ["USR1", "sigusr1", " Usr1\n", b"USR1"])
 def test_send_signal_takes_a_name(name):
     with Decoy() as decoy:

@@ -66,7 +66,7 @@ def test_the_application_has_the_whole_library_and_none_of_its_tools(mode, reque
     assert found == {"names": hermes_procid.__all__, "modules": modules[:1]}
 
 
-@pytest.mark.posix
+@pytest.mark.posix("deleting a running program")
 def test_a_supervisor_works_on_after_its_file_is_removed(onefile, sleeper):
     """A one-file application removes the folder that it was unpacked into when it exits."""
     command = ["sh", "-c", "trap '' TERM; echo $$; exec sleep 600"]

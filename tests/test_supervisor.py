@@ -117,7 +117,7 @@ def test_the_command_inherits_no_descriptor_of_the_supervisor():
     assert (status, numbers.replace("200\n", "") if MACOS else numbers, errors) == run(listing)
 
 
-@pytest.mark.posix
+@pytest.mark.posix("sessions and process groups")
 def test_the_command_and_both_halves_are_in_three_sessions():
     with Family("a", wrap=under()) as family:
         front, keeper = both_halves(family)
@@ -149,7 +149,7 @@ def test_the_status_is_the_commands(status):
     assert run(supervised(python(f"raise SystemExit({status})"))) == (status, "", "")
 
 
-@pytest.mark.posix
+@pytest.mark.posix("signals")
 @pytest.mark.parametrize("name", ["SIGKILL", "SIGTERM", "SIGUSR1"])
 def test_a_signal_to_the_command_gives_128_plus_its_number(name):
     with Family("a", wrap=under()) as family:
@@ -157,7 +157,7 @@ def test_a_signal_to_the_command_gives_128_plus_its_number(name):
         assert family.popen.wait() == 128 + number
 
 
-@pytest.mark.posix
+@pytest.mark.posix("signal handlers")
 @pytest.mark.parametrize("prepare", [None, deafen])
 @pytest.mark.parametrize("name", ENDING_SIGNALS)
 def test_a_signal_to_the_supervisor_ends_the_tree_with_term(name, prepare):
@@ -310,7 +310,7 @@ def test_a_caller_that_cannot_be_verified_is_followed_if_it_is_the_parent(spawn,
         assert "the owner is gone" in caller.stderr()
 
 
-@pytest.mark.posix
+@pytest.mark.posix("exec")
 def test_a_launcher_can_exec_the_argv(actor):
     code = "argv = hp.supervised(server, parent_pid=str(os.getppid())); os.execv(argv[0], argv)"
     actor.start(code, server=python("print('ran'); raise SystemExit(7)"))
@@ -359,7 +359,7 @@ def test_the_supervisors_own_death_ends_the_tree():
         wait_until(lambda: not family.living())
 
 
-@pytest.mark.posix
+@pytest.mark.posix("handlers of TERM")
 @every_kernel
 @pytest.mark.parametrize("scope", ["tree", "group"])
 @pytest.mark.parametrize("half", [0, 1], ids=["front", "keeper"])
@@ -390,7 +390,7 @@ def test_a_half_that_is_killed_during_the_grace_leaves_no_survivor(half, scope):
         wait_until(lambda: not family.living() and not any(map(state, halves)))
 
 
-@pytest.mark.posix
+@pytest.mark.posix("handlers of TERM")
 @pytest.mark.parametrize("scope", ["tree", "group"])
 def test_kill_follows_the_grace_and_term_comes_once(scope):
     grace = ample_grace()
@@ -416,7 +416,7 @@ def test_an_orphan_made_during_the_grace_is_ended(scope):
         assert supervisor.communicate() == (b"", None)
 
 
-@pytest.mark.posix
+@pytest.mark.posix("process groups")
 @every_kernel
 def test_group_scope_sends_nothing_outside_the_commands_group():
     members = ["a=polite", "a/b=polite,orphan", "a/job=setpgid", "a/browser=setsid"]
@@ -427,7 +427,7 @@ def test_group_scope_sends_nothing_outside_the_commands_group():
         assert (family.living(), family.stopped()) == (["a/browser", "a/browser/tab", "a/job"], [])
 
 
-@pytest.mark.posix
+@pytest.mark.posix("stopped processes")
 def test_a_stopped_command_is_not_taken_for_ended():
     with Family("a=stop,listen", wrap=under()) as family:
         with pytest.raises(subprocess.TimeoutExpired):

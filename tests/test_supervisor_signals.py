@@ -14,7 +14,7 @@ from support.family import Family, state, wait_until
 from support.kernels import contained
 from support.terminal import CTRL_Z, Shell
 
-pytestmark = [pytest.mark.posix, contained]
+pytestmark = [pytest.mark.posix("signals"), contained]
 
 
 @pytest.mark.parametrize(

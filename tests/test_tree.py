@@ -72,7 +72,7 @@ def test_the_grace_may_be_endless(sleeper, grace):
     assert end(sleeper.pid, grace) == ([sleeper.pid], [], [])
 
 
-@pytest.mark.posix
+@pytest.mark.posix("handlers of TERM")
 @every_kernel
 def test_every_member_gets_term_even_if_stopped_or_in_another_session():
     members = ["a=polite,stop", "a/b=polite,setsid", "a/b/c=polite,stop", "a/d=polite,setpgid"]
@@ -82,7 +82,7 @@ def test_every_member_gets_term_even_if_stopped_or_in_another_session():
         assert family.drain() == ["a", "a/b", "a/b/c", "a/d"]
 
 
-@pytest.mark.posix
+@pytest.mark.posix("handlers of TERM")
 @every_kernel
 def test_stopping_the_tree_brings_no_hangup_on_its_jobs():
     """The kernel sends HUP to a group that is orphaned while a member of it is stopped."""
@@ -92,7 +92,7 @@ def test_stopping_the_tree_brings_no_hangup_on_its_jobs():
         assert family.drain() == jobs
 
 
-@pytest.mark.posix
+@pytest.mark.posix("handlers of TERM")
 @every_kernel
 def test_what_outlasts_the_grace_is_killed_though_its_parent_has_ended():
     with Family("a", "a/b=ignore", "a/b/c", "a/b/c/d=ignore") as family:
@@ -104,7 +104,7 @@ def test_what_outlasts_the_grace_is_killed_though_its_parent_has_ended():
         assert family.popen.wait() == -signal.SIGTERM
 
 
-@pytest.mark.posix
+@pytest.mark.posix("handlers of TERM")
 @every_kernel
 def test_the_grace_is_for_all_and_term_comes_once():
     with Family("a", "a/b=note,listen") as family, ThreadPoolExecutor(1) as pool:
@@ -118,14 +118,14 @@ def test_the_grace_is_for_all_and_term_comes_once():
         assert family.drain() == ["a/b"]
 
 
-@pytest.mark.posix
+@pytest.mark.posix("handlers of TERM")
 def test_no_grace_at_all():
     with Family("a=ignore", "a/b=ignore") as family:
         assert end(family["a"], 0) == ([], family.pids(), [])
         assert family.living() == []
 
 
-@pytest.mark.posix
+@pytest.mark.posix("handlers of TERM")
 @every_kernel
 def test_what_was_forked_during_the_grace_is_killed_too():
     with Family("a", "a/b=heir") as family, ThreadPoolExecutor(1) as pool:
@@ -261,7 +261,7 @@ def test_what_may_not_be_signalled_is_a_survivor():
         assert family.living() == ["a", "a/b"]
 
 
-@pytest.mark.posix
+@pytest.mark.posix("handlers of TERM")
 @every_kernel
 def test_two_shells_then_a_server_that_ignores_term():
     def shells(argv):
@@ -292,7 +292,7 @@ def test_another_users_member_survives_and_does_not_save_the_rest(hidepid):
         assert (survivors, family.living()) == (family.pids("a/sudo"), ["a/sudo"])
 
 
-@pytest.mark.posix
+@pytest.mark.posix("handlers of TERM")
 def test_off_the_main_thread_it_does_not_return_to_python_until_it_is_done(actor):
     """Only the main thread runs signal handlers, and another that asks can crash an exit."""
     with Family("a=note") as family:

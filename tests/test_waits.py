@@ -113,7 +113,7 @@ def test_a_wait_answers_ctrl_c(actor, sleeper, wait):
     assert actor(code, pid=sleeper.pid)
 
 
-@pytest.mark.posix
+@pytest.mark.posix("signal handlers")
 @every_kernel
 def test_handled_signals_neither_end_nor_restart_a_wait(actor, sleeper):
     code = """
@@ -275,7 +275,7 @@ def test_idle_watches_never_wake(spawn, sleeper, monkeypatch):
     assert falls_asleep(actor.pid)
 
 
-@pytest.mark.posix
+@pytest.mark.posix("fork")
 def test_a_fork_during_another_threads_first_watch_leaves_the_child_able_to_watch(actor):
     """A module that is being imported at a fork stays locked in the child for ever."""
     code = """

@@ -262,7 +262,7 @@ def test_a_death_under_a_subreaper_fires_once(actor):
     assert actor("time.sleep(quiet); os.getppid()", quiet=QUIET) == os.getpid()
 
 
-@pytest.mark.posix
+@pytest.mark.posix("exec")
 def test_an_owner_that_execs_or_is_stopped_is_not_gone(actor):
     with getppid_watch(ignore, owner=process_marker(actor.pid)) as watch:
         actor.start("os.execv(argv[0], argv)", **actor.successor())
@@ -273,7 +273,7 @@ def test_an_owner_that_execs_or_is_stopped_is_not_gone(actor):
         assert watch.wait()
 
 
-@pytest.mark.posix
+@pytest.mark.posix("closing every descriptor")
 def test_losing_its_descriptors_does_not_make_a_watch_fire(actor, owner):
     code = """
         watch = hp.getppid_watch(owner=owner, exit_code=9)

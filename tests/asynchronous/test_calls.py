@@ -1,7 +1,6 @@
 """`run_async` beside `run` and `subprocess.run`, and `open_process` beside `Popen`."""
 
 import os
-import signal
 import subprocess
 import sys
 import threading
@@ -14,6 +13,7 @@ import pytest
 
 import hermes_procid as hp
 from hermes_procid import open_process, run_async
+from support.commands import in_the_background
 from support.waiting import wait_until
 
 from .scenes import FOREVER, python, until
@@ -82,7 +82,7 @@ def test_help_gives_every_option(function):
 
 
 @in_each_loop
-@posix
+@posix("a POSIX shell")
 async def test_a_timeout_ends_everything_and_has_the_output_so_far(scene):
     script = scene.script("echo so far; sleep 600 & wait")
     with pytest.raises(subprocess.TimeoutExpired) as raised:
@@ -93,9 +93,8 @@ async def test_a_timeout_ends_everything_and_has_the_output_so_far(scene):
 
 
 @in_each_loop
-@posix
 async def test_a_failure_of_the_command_does_not_end_what_is_kept(scene):
-    script = scene.script("sleep 600 & exit 3")
+    script = in_the_background(python("import time; time.sleep(600)"))
     with pytest.raises(subprocess.CalledProcessError) as raised:
         await run_async(script, check=True, capture_output=True, leftovers="keep", **scene.options)
     outcome = raised.value.outcome
@@ -104,7 +103,7 @@ async def test_a_failure_of_the_command_does_not_end_what_is_kept(scene):
 
 
 @in_each_loop
-@posix
+@posix("pipes that an event loop can wait on")
 @pytest.mark.any_system
 async def test_commands_take_no_thread_and_are_spawned_in_turn():
     threads, spawns_in_a_turn, counts = threading.active_count(), [], []
@@ -201,7 +200,7 @@ async def test_a_cancelled_waiter_hands_on_the_channel(no_checks):
 
 
 @in_each_loop
-@posix
+@posix("a POSIX shell")
 async def test_a_reader_learns_of_a_reply_that_another_task_has_received(scene, no_checks):
     async def drain():
         assert [chunk async for chunk in child.stdout] == []
@@ -247,7 +246,7 @@ async def test_stream_errors_are_those_of_anyio(no_checks):
 
 
 @in_each_loop
-@posix
+@posix("a POSIX shell")
 async def test_a_send_rests_while_only_a_leftover_holds_the_pipe(scene):
     script = scene.script("exec 3<&0; sleep 600 <&3 &")
     async with open_process(script, stdin=PIPE, **scene.options) as child:
@@ -259,7 +258,7 @@ async def test_a_send_rests_while_only_a_leftover_holds_the_pipe(scene):
 
 
 @in_each_loop
-@posix
+@posix("a POSIX shell")
 async def test_streams_end_by_the_rule_for_captured_pipes(scene, monkeypatch, caplog):
     """stderr is silent for longer than the idle time, but is read on as long as stdout is not."""
     monkeypatch.setattr("hermes_procid._running.protocol.IDLE_TIME", 0.5)
@@ -281,7 +280,7 @@ async def test_streams_end_by_the_rule_for_captured_pipes(scene, monkeypatch, ca
 
 
 @in_each_loop
-@posix
+@posix("a POSIX shell")
 async def test_a_slow_reader_does_not_make_a_leftover_look_idle(scene, monkeypatch):
     monkeypatch.setattr("hermes_procid._running.protocol.IDLE_TIME", 0.4)
     script = scene.script("(echo first; hold moment; echo second) &")
@@ -294,7 +293,7 @@ async def test_a_slow_reader_does_not_make_a_leftover_look_idle(scene, monkeypat
 
 
 @in_each_loop
-@posix
+@posix("a POSIX shell")
 async def test_what_is_kept_can_write_on_and_is_ended_by_stop(scene):
     script = "echo started; (hold moment; head -c 1000000 /dev/zero && hold written) &"
     options = scene.options | {"stdout": PIPE, "leftovers": "keep"}
@@ -306,7 +305,7 @@ async def test_what_is_kept_can_write_on_and_is_ended_by_stop(scene):
 
 
 @in_each_loop
-@posix
+@posix("handlers of TERM")
 async def test_the_loop_runs_on_while_leftovers_are_ended_without_their_keeper(scene):
     script = "(trap 'hold end; exit' TERM; reach moment; while :; do sleep 0.01; done) &"
     async with open_process(scene.script(script), leftovers="keep", **scene.options) as child:
@@ -322,12 +321,11 @@ async def test_the_loop_runs_on_while_leftovers_are_ended_without_their_keeper(s
 
 
 @in_each_loop
-@posix
 async def test_a_killed_keeper_is_a_killed_command():
-    async with open_process(["sleep", "600"], stdout=PIPE) as child:
+    async with open_process(python("import time; time.sleep(600)"), stdout=PIPE) as child:
         psutil.Process(child.pid).parent().kill()
         assert await child.communicate() == (b"", None)
-    assert child.returncode == -signal.SIGKILL
+    assert child.returncode == -9
 
 
 def test_without_anyio_only_the_two_calls_fail():

@@ -20,7 +20,7 @@ from support.waiting import wait_until
 
 from .scenes import FOREVER, WAYS, every_way, on_asyncio, until
 
-pytestmark = [pytest.mark.posix, pytest.mark.usefixtures("loop")]
+pytestmark = [pytest.mark.posix("handlers of TERM"), pytest.mark.usefixtures("loop")]
 
 # For each moment of a command's life: a script that stays there, and further options.
 # `hold end` is a clean-up that lasts until the test releases it.

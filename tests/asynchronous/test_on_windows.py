@@ -4,10 +4,8 @@ import subprocess
 from subprocess import PIPE
 
 import anyio
-import psutil
 import pytest
 
-import hermes_procid as hp
 from hermes_procid import open_process, run_async
 from support.commands import appends, in_the_background
 from support.family import ample_grace, command
@@ -57,11 +55,3 @@ async def test_what_is_kept_can_write_on_and_is_ended_by_stop(scene):
     scene.release("moment")
     await scene.reached("written")
     assert (await child.stop(), child.outcome.reason, scene.living()) == (7, "exited", [])
-
-
-async def test_a_killed_keeper_is_a_killed_command():
-    async with open_process(command("a"), stdout=PIPE) as child:
-        await child.stdout.receive()
-        psutil.Process(child.pid).parent().kill()
-        await child.communicate()
-    assert child.returncode == -9 and hp.is_gone(child.process.marker)

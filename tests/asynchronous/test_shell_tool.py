@@ -12,7 +12,7 @@ from support.waiting import wait_until
 
 from .scenes import until
 
-pytestmark = pytest.mark.posix
+pytestmark = pytest.mark.posix("a POSIX shell")
 
 EXAMPLE = str(Path(__file__).parents[2] / "examples" / "shell_tool.py")
 ShellTool = runpy.run_path(EXAMPLE)["ShellTool"]

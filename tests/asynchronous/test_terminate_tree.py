@@ -37,7 +37,7 @@ async def test_it_reports_and_raises_as_terminate_tree_does(sleeper):
     assert sleeper.pid in report.terminated + report.killed and report.survivors == []
 
 
-@pytest.mark.posix
+@pytest.mark.posix("handlers of TERM")
 async def test_the_loop_runs_on_during_the_grace(scene):
     script = f"trap 'hold end; exit 7' USR1; sleep 600 & reach moment; {IDLE}"
 
@@ -51,7 +51,7 @@ async def test_the_loop_runs_on_during_the_grace(scene):
         assert (child.poll(), scene.living()) == (7, [])
 
 
-@pytest.mark.posix
+@pytest.mark.posix("handlers of TERM")
 @every_way
 async def test_a_cancellation_waits_for_the_end(scene, cancel):
     script = f"trap 'reach asked; sleep 0.1; exit 7' TERM; reach moment; {IDLE}"
@@ -60,7 +60,7 @@ async def test_a_cancellation_waits_for_the_end(scene, cancel):
         assert (child.poll(), scene.living()) == (7, [])
 
 
-@pytest.mark.posix
+@pytest.mark.posix("handlers of TERM")
 @on_asyncio
 async def test_a_second_cancel_kills_at_once_also_what_has_lost_its_parent(scene):
     script = f"(trap 'reach asked' TERM; reach moment; {IDLE}) & wait"

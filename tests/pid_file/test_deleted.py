@@ -32,7 +32,7 @@ def clean(folder):
         file.unlink()
 
 
-@pytest.mark.posix
+@pytest.mark.posix("deleting a file that is open")
 @pytest.mark.parametrize("files", [[Path], [lock_of], [Path, lock_of]], ids=["pid", "lock", "both"])
 def test_a_second_start_is_refused_until_the_holder_ends(actor, path, files):
     assert takes(actor, path)
@@ -58,14 +58,14 @@ def test_the_lock_file_cannot_be_deleted(actor, path):
     assert PidFile(path).holder() == Process(actor.pid)
 
 
-@pytest.mark.posix
+@pytest.mark.posix("deleting a file that is open")
 def test_release_removes_the_pid_file_that_has_lost_its_lock_file(actor, path):
     with PidFile(path):
         lock_of(path).unlink()
     assert os.listdir(path.parent) == [] and takes(actor, path)
 
 
-@pytest.mark.posix
+@pytest.mark.posix("fork")
 def test_a_forked_child_that_exits_leaves_the_files_in_a_sticky_folder(actor, path):
     path.parent.chmod(0o1777)
     assert takes(actor, path)
@@ -73,7 +73,7 @@ def test_a_forked_child_that_exits_leaves_the_files_in_a_sticky_folder(actor, pa
     assert path.exists() and lock_of(path).exists()
 
 
-@pytest.mark.posix
+@pytest.mark.posix("deleting a file that is open")
 def test_every_path_to_the_folder_leads_to_the_same_holder(actor, path, monkeypatch):
     assert takes(actor, path)
     clean(path.parent)
@@ -82,7 +82,7 @@ def test_every_path_to_the_folder_leads_to_the_same_holder(actor, path, monkeypa
     assert not can_be_taken(link / path.name) and status("run", path.name, "--", "true") == 125
 
 
-@pytest.mark.posix
+@pytest.mark.posix("deleting a file that is open")
 @pytest.mark.parametrize("mode", [0o755, 0o1777], ids=oct)
 def test_after_the_loss_of_the_folder_release_leaves_the_next_holders_files(actor, path, mode):
     with PidFile(path):
@@ -132,7 +132,7 @@ def test_a_service_can_still_be_stopped(path):
         assert can_be_taken(path)
 
 
-@pytest.mark.posix
+@pytest.mark.posix("deleting a file that is open")
 def test_the_keeper_keeps_it_after_the_wrappers_kill(path, tmp_path):
     os.mkfifo(fifo := tmp_path / "fifo")
     start = [_executable(), "run", "--pidfile", str(path), "--cleanup", "cat", str(fifo), ";"]

@@ -42,7 +42,7 @@ def test_a_live_program_keeps_its_file_until_it_ends(sleeper, path, spelling):
     assert PidFile(path).holder() is None and can_be_taken(path)
 
 
-@pytest.mark.posix
+@pytest.mark.posix("signals")
 def test_another_programs_file_is_doubt_and_causes_no_signal(path):
     assert can_be_taken(path)
     with Decoy() as decoy:
@@ -72,8 +72,12 @@ def test_the_caller_and_its_ancestors_do_not_hold_it(spawn, path):
 
 
 LOCKS = {
-    "flock": pytest.param("import fcntl; fcntl.flock(file, 2)", marks=pytest.mark.posix),
-    "lockf": pytest.param("import fcntl; fcntl.lockf(file, 2)", marks=pytest.mark.posix),
+    "flock": pytest.param(
+        "import fcntl; fcntl.flock(file, 2)", marks=pytest.mark.posix("fcntl locks")
+    ),
+    "lockf": pytest.param(
+        "import fcntl; fcntl.lockf(file, 2)", marks=pytest.mark.posix("fcntl locks")
+    ),
     "locking": pytest.param(
         "import msvcrt; msvcrt.locking(file.fileno(), 1, 1)", marks=pytest.mark.windows
     ),
@@ -110,7 +114,7 @@ def test_another_programs_file_is_doubt_and_its_process_lives_on(path, sleeper):
     assert (cli("kill", path).returncode, can_be_taken(path), sleeper.poll()) == (3, False, None)
 
 
-@pytest.mark.posix
+@pytest.mark.posix("fcntl locks")
 def test_a_holder_of_the_last_release_and_one_of_this_exclude_and_find_each_other(actor, path):
     with PidFile(path):
         assert lock_of(path).read_text() == f"{process_marker()}\n"

@@ -83,7 +83,7 @@ def test_it_is_free_after_any_end(actor, path, end):
     assert PidFile(path).holder() is None and can_be_taken(path)
 
 
-@pytest.mark.posix
+@pytest.mark.posix("exec")
 def test_it_is_free_after_an_exec(actor, path):
     assert takes(actor, path)
     actor.start("os.execv(argv[0], argv)", **actor.successor())
@@ -91,7 +91,7 @@ def test_it_is_free_after_an_exec(actor, path):
     assert PidFile(path).holder() is None and can_be_taken(path)
 
 
-@pytest.mark.posix
+@pytest.mark.posix("fork")
 def test_a_forked_child_neither_frees_it_nor_keeps_it(actor, path):
     code = """
         held = hp.PidFile(path).acquire()
@@ -108,7 +108,7 @@ def test_a_forked_child_neither_frees_it_nor_keeps_it(actor, path):
     assert child.is_alive() and can_be_taken(path)
 
 
-@pytest.mark.posix
+@pytest.mark.posix("closing every descriptor")
 def test_closing_every_descriptor_does_not_free_it_and_release_closes_no_other(actor, path):
     code = "held = hp.PidFile(path).acquire(); os.closerange(3, 1024); own = os.open('/', 0)"
     actor(code, path=str(path))
@@ -136,7 +136,7 @@ def test_a_bad_timeout_takes_nothing(path, timeout, error):
     assert os.listdir(path.parent) == []
 
 
-@pytest.mark.posix
+@pytest.mark.posix("signal handlers")
 def test_an_exception_from_a_signal_handler_ends_the_wait(actor, path):
     code = """
         signal.signal(signal.SIGALRM, lambda *_: 1 / 0)
@@ -148,7 +148,7 @@ def test_an_exception_from_a_signal_handler_ends_the_wait(actor, path):
     assert can_be_taken(path)
 
 
-@pytest.mark.posix
+@pytest.mark.posix("signal handlers")
 def test_an_exception_from_a_signal_handler_leaves_it_free_or_releasable(actor, path):
     code = """
         signal.signal(signal.SIGALRM, lambda *_: 1 / 0)
@@ -228,9 +228,14 @@ def test_a_lock_file_that_is_damaged_while_it_is_held_is_doubt(actor, path, cont
     "make",
     [
         os.mkdir,
-        pytest.param(lambda at: os.mkfifo(at), marks=pytest.mark.posix),
-        pytest.param(lambda at: os.symlink("target", at), marks=pytest.mark.posix),
-        pytest.param(lambda at: os.symlink(os.devnull, at), marks=pytest.mark.posix),
+        pytest.param(lambda at: os.mkfifo(at), marks=pytest.mark.posix("FIFOs and symbolic links")),
+        pytest.param(
+            lambda at: os.symlink("target", at), marks=pytest.mark.posix("FIFOs and symbolic links")
+        ),
+        pytest.param(
+            lambda at: os.symlink(os.devnull, at),
+            marks=pytest.mark.posix("FIFOs and symbolic links"),
+        ),
     ],
 )
 def test_a_path_that_is_no_regular_file_is_refused_and_left_alone(path, make, which):
@@ -391,7 +396,7 @@ def test_the_command_line_speaks_of_the_file(actor, path):
     assert said().count(f"{path} is not held") == 2 and "is not held" in cli("kill", path).stdout
 
 
-@pytest.mark.posix
+@pytest.mark.posix("named FIFOs")
 @pytest.mark.parametrize(
     "victim",
     [

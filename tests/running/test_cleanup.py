@@ -29,7 +29,7 @@ def test_it_has_no_stdin_writes_to_stderr_and_changes_no_status(caplog):
     assert "no-such-cleanup" in done.stderr
 
 
-@pytest.mark.posix
+@pytest.mark.posix("a POSIX shell")
 def test_it_runs_after_what_is_ended_and_what_it_leaves_is_ended_too(tmp_path):
     script = 'kill -0 "$(cat pid)" && exit; echo ran >log; sleep 600 & echo $! >pid'
     options = {"cleanup": ["sh", "-c", script], "cwd": tmp_path, "leftovers": "end", "linger": 0}

@@ -33,7 +33,7 @@ def test_after_a_timeout_everything_has_ended_and_its_port_is_free():
     assert raised.value.outcome.reason == "timeout"
 
 
-@pytest.mark.posix
+@pytest.mark.posix("handlers of TERM")
 def test_a_timeout_asks_with_the_stop_signal_and_reads_what_the_command_then_writes():
     script = "trap 'head -c 300000 /dev/zero; exit 3' USR1; sleep 600 & wait"
     with pytest.raises(subprocess.TimeoutExpired) as raised:
@@ -48,7 +48,7 @@ def test_a_timeout_asks_with_the_stop_signal_and_reads_what_the_command_then_wri
     assert (raised.value.outcome.returncode, len(raised.value.stdout)) == (3, 300000)
 
 
-@pytest.mark.posix
+@pytest.mark.posix("a POSIX shell")
 @pytest.mark.parametrize(
     ("script", "options", "is_late"),
     [
@@ -87,7 +87,7 @@ def test_a_timeout_of_wait_or_communicate_ends_nothing():
         assert (family.popen.communicate()[0], family.popen.returncode) == (b"", 7)
 
 
-@pytest.mark.posix
+@pytest.mark.posix("handlers of TERM")
 @pytest.mark.parametrize("cause", ["stop", "owner", "timeout"])
 def test_the_command_alone_is_asked_first_and_can_drain_its_workers(sleeper, cause):
     members = ["a=note,listen", "a/b=polite,setsid"]
@@ -107,7 +107,7 @@ def test_the_command_alone_is_asked_first_and_can_drain_its_workers(sleeper, cau
         assert family.popen.wait() == (124 if cause == "timeout" else 7)
 
 
-@pytest.mark.posix
+@pytest.mark.posix("a status that names a signal")
 @pytest.mark.parametrize(
     ("traits", "options", "grace", "status"),
     [
@@ -125,7 +125,7 @@ def test_stop_returns_the_status(traits, options, grace, status):
         assert (child.outcome.reason, family.fates()) == ("stopped", {"a/b": "terminated"})
 
 
-@pytest.mark.posix
+@pytest.mark.posix("handlers of TERM")
 @pytest.mark.parametrize("assigned", [False, True])
 def test_repeated_requests_to_end_do_not_kill_the_supervisor(tmp_path, assigned):
     options = {"grace": FOREVER, "cleanup": appends(tmp_path / "log"), "assigned": assigned}
@@ -139,7 +139,7 @@ def test_repeated_requests_to_end_do_not_kill_the_supervisor(tmp_path, assigned)
         assert (tmp_path / "log").read_text() == "ran"
 
 
-@pytest.mark.posix
+@pytest.mark.posix("handlers of TERM")
 @pytest.mark.parametrize("presses", [1, 2])
 def test_ctrl_c_asks_first_and_a_second_one_kills_everything(spawn, tmp_path, presses):
     os.mkfifo(reports := tmp_path / "reports")
@@ -186,7 +186,7 @@ def test_the_command_ends_with_its_caller_unless_it_has_no_owner(actor, owner):
     assert ("the owner is gone" in actor.stderr()) == (not options)
 
 
-@pytest.mark.posix
+@pytest.mark.posix("handlers of TERM")
 def test_after_kill_of_the_wrapper_wait_and_poll_wait_for_the_rest(tmp_path):
     options = {"grace": FOREVER, "cleanup": appends(tmp_path / "log"), "assigned": True}
     with Kept("a=note", "a/b=note,listen", **options) as family:
@@ -228,7 +228,7 @@ def test_if_the_keeper_is_killed_the_front_does_the_rest_and_nothing_twice(tmp_p
         assert (tmp_path / "log").read_text() == "ran\n"
 
 
-@pytest.mark.posix
+@pytest.mark.posix("exec")
 def test_a_front_that_had_children_before_its_exec_signals_none_of_their_orphans(follow):
     script = 'exec 3<&0; (sleep 600 & echo $! >&2; read line <&3) >/dev/null & exec "$@"'
     wrap = lambda argv: ["sh", "-c", script, "sh", *contained(argv)]  # noqa: E731

@@ -24,7 +24,7 @@ DAEMONS = ["a/nohup", "a/nohup/child", "a/setsid", "a/setsid/child"]
 MIXED = ["a=listen", *JOBS, "a/nohup=nohup", "a/nohup/child", "a/setsid=setsid", "a/setsid/child"]
 
 
-@pytest.mark.posix
+@pytest.mark.posix("sessions and nohup")
 @pytest.mark.parametrize(("leftovers", "outlive"), [("auto", DAEMONS), ("keep", [])])
 def test_what_is_kept_ends_with_the_owner(sleeper, leftovers, outlive):
     with Kept(*MIXED, owner=process_marker(sleeper.pid), linger=0, leftovers=leftovers) as family:
@@ -38,7 +38,7 @@ def test_what_is_kept_ends_with_the_owner(sleeper, leftovers, outlive):
         assert family.living() == outlive
 
 
-@pytest.mark.posix
+@pytest.mark.posix("HUP and nohup")
 def test_where_the_caller_ignores_hup_that_is_no_sign_of_a_daemon(sleeper):
     options = {"owner": process_marker(sleeper.pid), "linger": 0}
     with Family(*MIXED, wrap=lambda argv: ["nohup", *contained(argv, **options)]) as family:
@@ -81,7 +81,7 @@ def test_before_the_caller_has_the_status_terminate_and_kill_end_what_is_kept(me
         assert (family.popen.wait(), family.living()) == (7, [])
 
 
-@pytest.mark.posix
+@pytest.mark.posix("leftovers that outlive a killed keeper")
 def test_stop_ends_what_was_kept_even_if_the_keeper_has_been_killed_since():
     with Kept("a=listen", "a/b") as family:
         keeper = family.keeper()
@@ -129,7 +129,7 @@ def test_under_wait_they_count_as_the_command():
         assert (family.popen.wait(), family.popen.outcome.reason) == (7, "exited")
 
 
-@pytest.mark.posix
+@pytest.mark.posix("handlers of TERM")
 @pytest.mark.parametrize("way", ["terminate", "the wrapper", "stop"])
 def test_under_wait_the_oldest_is_signalled_in_the_commands_place(way):
     options = {"leftovers": "wait", "grace": FOREVER, "assigned": way == "the wrapper"}
@@ -147,7 +147,7 @@ def test_under_wait_the_oldest_is_signalled_in_the_commands_place(way):
         assert (family.popen.wait(), family.drain()) == (7, ["a", "a/b"])
 
 
-@pytest.mark.posix
+@pytest.mark.posix("sessions and process groups")
 @pytest.mark.parametrize("cause", ["exit", "stop"])
 def test_spare_detached_leaves_other_sessions_running_and_does_not_linger_for_them(cause):
     members = ["a=listen", "a/job=setpgid", "a/browser=setsid", "a/browser/tab"]
@@ -161,7 +161,7 @@ def test_spare_detached_leaves_other_sessions_running_and_does_not_linger_for_th
         assert (family.popen.wait(), family.living()) == (0, ["a/browser"])
 
 
-@pytest.mark.posix
+@pytest.mark.posix("pass_fds")
 def test_what_is_kept_costs_the_caller_no_descriptor_and_holds_none_of_its_pipes():
     run(python(""))
     reader, writer = os.pipe()

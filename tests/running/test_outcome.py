@@ -99,7 +99,7 @@ def test_leftovers_are_listed_oldest_first_by_name_and_without_our_own_processes
         assert [each.pid for each in child.outcome.leftovers] == [pid]
 
 
-@pytest.mark.posix
+@pytest.mark.posix("a POSIX shell")
 @pytest.mark.slow
 def test_a_thousand_are_listed_and_all_are_counted():
     script = "i=0; while [ $((i += 1)) -le 1010 ]; do sleep 600 & done"

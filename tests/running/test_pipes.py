@@ -26,7 +26,11 @@ ECHOES = python("import shutil, sys; shutil.copyfileobj(sys.stdin.buffer, sys.st
         (memoryview(bytes(range(256))).cast("I"), {"bufsize": 0}),
         ("é\r\na\rb" * 50_000, {"encoding": "utf-8"}),
         # On Windows `subprocess` fails to read its own UTF-16.
-        pytest.param("é\n", {"encoding": "utf-16"}, marks=pytest.mark.posix),
+        pytest.param(
+            "é\n",
+            {"encoding": "utf-16"},
+            marks=pytest.mark.posix("communicate() of subprocess with UTF-16"),
+        ),
         ("\udcff", {"errors": "surrogateescape", "bufsize": 0}),
     ],
     ids=["large", "a view", "text", "text with a BOM", "unbuffered text"],

@@ -55,7 +55,7 @@ def test_it_overrides_no_private_method_of_subprocess():
     assert not private & set(dir(subprocess.Popen))
 
 
-@pytest.mark.posix
+@pytest.mark.posix("sessions and process groups")
 @both
 @pytest.mark.parametrize("prepare", [None, int])
 @pytest.mark.parametrize(
@@ -74,7 +74,7 @@ def test_a_group_or_a_session_is_the_commands(module, prepare, how, leads):
         assert module is subprocess or os.getpgid(psutil.Process(pid).ppid()) != os.getpgid(pid)
 
 
-@pytest.mark.posix
+@pytest.mark.posix("sessions and process groups")
 @both
 def test_killpg_reaches_a_command_that_starts_a_group_late(module):
     code = "import os, time; os.setpgid(0, 0); print(flush=True); time.sleep(600)"
@@ -85,7 +85,7 @@ def test_killpg_reaches_a_command_that_starts_a_group_late(module):
     assert child.returncode == -signal.SIGTERM
 
 
-@pytest.mark.posix
+@pytest.mark.posix("terminals and job control")
 @pytest.mark.parametrize("way", ["subprocess", "ours", "contained"])
 def test_a_shell_in_a_new_session_takes_a_terminal_and_has_job_control(way):
     takes_it = "import fcntl, os, sys, termios; fcntl.ioctl(0, termios.TIOCSCTTY, 0); "
@@ -106,7 +106,7 @@ def test_a_shell_in_a_new_session_takes_a_terminal_and_has_job_control(way):
             assert shell.status() == status
 
 
-@pytest.mark.posix
+@pytest.mark.posix("terminals and job control")
 @pytest.mark.parametrize("module", ["subprocess", "hermes_procid"])
 def test_ctrl_z_stops_the_caller_and_its_command(module):
     code = f"import {module}; {module}.call(['sh', '-c', 'echo ready $$; exec sleep 600'])"
@@ -129,7 +129,7 @@ def test_a_search_by_the_commands_words_does_not_find_the_keeper(module):
     assert module.call(["pgrep", "-f", f"nothing-{os.urandom(8).hex()}"]) == 1
 
 
-@pytest.mark.posix
+@pytest.mark.posix("preexec_fn")
 @both_ways
 def test_limits_and_an_alarm_in_preexec_fn_hit_the_command_alone(assigned, tmp_path, monkeypatch):
     import resource
@@ -159,7 +159,7 @@ def test_poll_has_the_status_as_soon_as_the_command_has_ended():
         assert child.poll() == 7
 
 
-@pytest.mark.posix
+@pytest.mark.posix("handlers of TERM")
 @both_ways
 def test_send_signal_terminate_and_kill_go_to_the_command(assigned):
     with Kept("a=note", "a/b", assigned=assigned) as family:
@@ -173,7 +173,7 @@ def test_send_signal_terminate_and_kill_go_to_the_command(assigned):
         assert (family.popen.wait(), family.living()) == (-signal.SIGKILL, [])
 
 
-@pytest.mark.posix
+@pytest.mark.posix("stopped processes")
 @both_ways
 @pytest.mark.parametrize("method", ["terminate", "kill", "stop"])
 def test_it_ends_a_tree_that_is_stopped_together_with_its_keeper(assigned, method):
@@ -199,7 +199,7 @@ def test_any_calls_from_any_threads_end_the_same_way(assigned, tmp_path):
     assert os.name == "nt" or descriptors() == before
 
 
-@pytest.mark.posix
+@pytest.mark.posix("signal handlers")
 def test_a_signal_handler_may_stop_the_command_that_is_being_waited_for(actor):
     code = """
         child = hp.Popen(["sleep", "600"])
@@ -225,7 +225,7 @@ def test_one_that_has_its_status_holds_no_descriptor_and_needs_no_process_object
     assert descriptors() <= before and child.returncode and other.returncode
 
 
-@pytest.mark.posix
+@pytest.mark.posix("limits on descriptors")
 def test_kill_works_with_no_descriptor_to_spare():
     with Kept("a", "a/b") as family:
         with spare_descriptors(0):
@@ -234,7 +234,7 @@ def test_kill_works_with_no_descriptor_to_spare():
         assert family.living() == []
 
 
-@pytest.mark.posix
+@pytest.mark.posix("closing every descriptor")
 def test_after_its_descriptors_are_closed_it_writes_to_none_of_their_heirs(actor, tmp_path):
     code = """
         child = hp.Popen(["sleep", "600"])
@@ -248,7 +248,7 @@ def test_after_its_descriptors_are_closed_it_writes_to_none_of_their_heirs(actor
     assert (tmp_path / "file").read_bytes() == b""
 
 
-@pytest.mark.posix
+@pytest.mark.posix("fork")
 def test_in_a_forked_child_it_is_inert():
     with Kept("a=listen") as family:
         child = family.popen
@@ -275,14 +275,16 @@ def test_dropping_it_ends_nothing_and_leaves_no_zombie(follow):
     wait_until(lambda: not keeper.is_running())
 
 
-@pytest.mark.parametrize("prepare", [None, pytest.param(int, marks=pytest.mark.posix)])
+@pytest.mark.parametrize(
+    "prepare", [None, pytest.param(int, marks=pytest.mark.posix("preexec_fn"))]
+)
 def test_if_the_keeper_is_killed_so_is_the_command(prepare):
     with Kept("a=ignore", preexec_fn=prepare) as family:
         family.keeper().kill()
         assert (family.popen.wait(), family.living()) == (-9, [])
 
 
-@pytest.mark.posix
+@pytest.mark.posix("handlers of TERM")
 def test_term_to_the_keeper_is_passed_on_after_the_linger_and_never_leads_to_kill():
     with Kept("a=note,listen", linger=0.05, grace=0) as family:
         family.keeper().terminate()

@@ -15,7 +15,7 @@ from support import kernels
 from support.commands import FOREVER, needs_program
 from support.family import ample_grace, state, wait_until
 
-pytestmark = [pytest.mark.slow, pytest.mark.posix, kernels.contained]
+pytestmark = [pytest.mark.slow, pytest.mark.posix("its programs and shells"), kernels.contained]
 both = pytest.mark.parametrize("module", [subprocess, hp], ids=["subprocess", "ours"])
 
 
@@ -98,7 +98,7 @@ def test_a_daemon_outlives_its_caller(name, call, spawn, tmp_path):
     assert answers(name, tmp_path) and len(keepers) == call.startswith("hp")
 
 
-@pytest.mark.posix
+@pytest.mark.posix("a POSIX shell")
 @every_daemon
 def test_stop_ends_a_daemon(name, tmp_path):
     with hp.Popen(DAEMONS[name][0], shell=True, cwd=tmp_path, grace=FOREVER) as child:

@@ -48,7 +48,7 @@ def result_of(start, *arguments, **options):
         return type(error), getattr(error, "errno", None), getattr(error, "filename", None)
 
 
-@pytest.mark.posix
+@pytest.mark.posix("exec")
 @pytest.mark.parametrize(
     ("args", "options"),
     [
@@ -242,7 +242,7 @@ def test_a_user_who_cannot_reach_the_package_runs_the_command(monkeypatch, tmp_p
     assert hp.check_output("id -u; ls /proc/self/fd", **options) == wanted
 
 
-@pytest.mark.posix
+@pytest.mark.posix("a socket as the channel")
 def test_a_default_timeout_for_sockets_does_not_reach_the_start(actor):
     code = """
         import socket
@@ -252,7 +252,7 @@ def test_a_default_timeout_for_sockets_does_not_reach_the_start(actor):
     assert actor(code) == 7
 
 
-@pytest.mark.posix
+@pytest.mark.posix("descriptor numbers")
 @pytest.mark.parametrize("closed", [(0,), (0, 1, 2)])
 def test_a_caller_whose_streams_are_closed(actor, closed):
     code = """

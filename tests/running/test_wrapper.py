@@ -21,7 +21,7 @@ from support.namespaces import CONTAINER
 from support.target import MACOS
 from support.terminal import CTRL_BACKSLASH, CTRL_C, CTRL_Z, Shell, Terminal
 
-pytestmark = [pytest.mark.posix, kernels.contained]
+pytestmark = [pytest.mark.posix("signals, process groups and terminals"), kernels.contained]
 
 
 def wrapped(argv):

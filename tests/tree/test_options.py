@@ -22,7 +22,7 @@ pytestmark = kernels.contained
 both_ways = pytest.mark.parametrize("end", [by_python, by_command_line])
 
 
-@pytest.mark.posix
+@pytest.mark.posix("handlers of TERM")
 @both_ways
 @pytest.mark.parametrize("name", [signal.SIGTERM.value, "TERM", "sigterm", " Term\n"])
 def test_with_a_stop_signal_a_server_can_drain_its_workers(end, name):
@@ -36,7 +36,7 @@ def test_with_a_stop_signal_a_server_can_drain_its_workers(end, name):
         assert family.drain() == ["a", "a/b"]
 
 
-@pytest.mark.posix
+@pytest.mark.posix("handlers of TERM")
 @both_ways
 def test_after_the_stop_signal_comes_kill_and_then_a_new_grace_for_the_rest(end):
     with Family("a=note", "a/b=note", "a/c=polite,setsid") as family:
@@ -46,7 +46,7 @@ def test_after_the_stop_signal_comes_kill_and_then_a_new_grace_for_the_rest(end)
         assert family.drain() == ["a", "a/b", "a/c"]
 
 
-@pytest.mark.posix
+@pytest.mark.posix("stopped processes")
 def test_the_stop_signal_is_the_one_that_is_named_and_reaches_a_stopped_process():
     with Family("a=stop") as family:
         by_python(family["a"], FOREVER, signal.SIGUSR1)
@@ -77,7 +77,7 @@ def test_a_spared_root_means_nothing_to_end_and_a_pid_is_no_process(actor):
     assert actor.finish() == (0, "", "")
 
 
-@pytest.mark.posix
+@pytest.mark.posix("sessions")
 @both_ways
 @pytest.mark.parametrize("leads", [True, False])
 def test_the_orphans_in_a_session_go_with_its_leader(end, leads):
@@ -88,7 +88,7 @@ def test_the_orphans_in_a_session_go_with_its_leader(end, leads):
         assert family.living() == ["a/b", "a/b/c"] * (not leads) + ["a/daemon"]
 
 
-@pytest.mark.posix
+@pytest.mark.posix("handlers of TERM")
 def test_many_trees_are_ended_with_one_grace_and_one_report():
     with Family("a", *(f"a/{name}=note,orphan" for name in "bcde"), "a/b/c=polite") as family:
         roots = [Process(family[path]) for path in ("a/b", "a/c", "a/d", "a/e", "a/b/c", "a/b")]
@@ -123,7 +123,7 @@ def test_a_watch_ends_its_processs_descendants_only_with_tree(actor, sleeper, tr
     assert left == ([] if tree else members)
 
 
-@pytest.mark.posix
+@pytest.mark.posix("handlers of TERM")
 @pytest.mark.slow
 def test_a_main_thread_that_exits_on_its_childs_end_does_not_cut_the_watch_short(actor, sleeper):
     code = """

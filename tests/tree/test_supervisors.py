@@ -39,7 +39,7 @@ COUNTS_TERM = """if 1:
 """
 
 
-@pytest.mark.posix
+@pytest.mark.posix("handlers of TERM")
 @every_wrapper
 def test_a_supervised_server_gets_term_once(wrap):
     for _ in range(3):
@@ -50,7 +50,7 @@ def test_a_supervised_server_gets_term_once(wrap):
             assert server.stdout.read() == b"once\n"
 
 
-@pytest.mark.posix
+@pytest.mark.posix("handlers of TERM")
 @every_wrapper
 def test_our_own_grace_bounds_a_supervisors(wrap):
     with Family("a=ignore", "a/b=ignore,setsid", wrap=wrap) as family:
@@ -58,7 +58,7 @@ def test_our_own_grace_bounds_a_supervisors(wrap):
         assert family.living() == [] and family.popen.poll() is not None
 
 
-@pytest.mark.posix
+@pytest.mark.posix("handlers of TERM")
 @pytest.mark.parametrize(
     "wrap",
     [
@@ -83,14 +83,14 @@ def test_a_supervisors_cleanup_is_waited_for_beyond_the_grace(tmp_path, traits):
         assert (tmp_path / "log").read_text() == "done\n"
 
 
-@pytest.mark.posix
+@pytest.mark.posix("signals")
 def test_a_run_is_asked_with_its_own_stop_signal():
     with Family("a", wrap=lambda argv: contained(argv, stop_signal="usr1")) as family:
         by_python(family.popen.pid, FOREVER)
         assert family.popen.wait() == -signal.SIGUSR1
 
 
-@pytest.mark.posix
+@pytest.mark.posix("stopped processes")
 @pytest.mark.parametrize("wrap", [supervised, contained])
 def test_a_stopped_supervisor_is_ended(wrap):
     with Family("a=polite", wrap=lambda argv: wrap(argv, grace=FOREVER)) as family:
@@ -102,7 +102,7 @@ def test_a_stopped_supervisor_is_ended(wrap):
         assert family.drain() == ["a"]
 
 
-@pytest.mark.posix
+@pytest.mark.posix("handlers of TERM")
 def test_nothing_stays_stopped_if_the_owner_is_killed_while_it_ends_its_server(spawn):
     code = """
         pipes = dict.fromkeys(["stdin", "stdout"], subprocess.PIPE)
@@ -122,7 +122,7 @@ def test_nothing_stays_stopped_if_the_owner_is_killed_while_it_ends_its_server(s
         wait_until(lambda members=members: not any(map(state, members)), 20)
 
 
-@pytest.mark.posix
+@pytest.mark.posix("handlers of TERM")
 @pytest.mark.parametrize("wrap", [list, *WRAPPERS.values()], ids=["plain", *WRAPPERS])
 def test_a_server_in_the_foreground_of_a_shell_with_a_trap_gets_term(wrap):
     shell = ["sh", "-c", 'trap : TERM; "$@"; exit 7', "sh"]
@@ -131,7 +131,7 @@ def test_a_server_in_the_foreground_of_a_shell_with_a_trap_gets_term(wrap):
         assert (family.drain(), others) == (["a"], [[], []]) and family["a"] in terminated
 
 
-@pytest.mark.posix
+@pytest.mark.posix("handlers of TERM")
 @pytest.mark.parametrize("root", ["the command", "the keeper"])
 def test_a_popens_tree_is_ended_with_its_orphans_and_its_cleanup_has_run(tmp_path, root):
     cleanup = ["sh", "-c", 'sleep 0.2; echo done >>"$0"', tmp_path / "log"]
@@ -145,7 +145,7 @@ def test_a_popens_tree_is_ended_with_its_orphans_and_its_cleanup_has_run(tmp_pat
         assert family.drain() == ["a", "a/b", "a/c"]
 
 
-@pytest.mark.posix
+@pytest.mark.posix("handlers of TERM")
 @pytest.mark.parametrize("phase", ["lingering", "stopping", "settling", "clearing", "cleaning"])
 def test_in_any_phase_and_under_any_name_term_comes_once_and_the_cleanup_finishes(
     tmp_path, sleeper, phase
@@ -174,9 +174,9 @@ def test_in_any_phase_and_under_any_name_term_comes_once_and_the_cleanup_finishe
         assert family.drain() == ["a"] * (not has_exited) + ["a/b"] * (phase != "cleaning")
 
 
-@pytest.mark.posix
 def test_a_caller_below_a_supervisor_is_skipped(spawn):
-    caller = spawn(["sh", "-c", '"$@"; :', "sh", *contained(["sh"], owner=False)[:-1]])
+    parent = python("import subprocess, sys; subprocess.call(sys.argv[1:], stdin=0, stdout=1)")
+    caller = spawn([*parent, *contained(["-"], owner=False)[:-1]])
     report = caller("hp.Process(pid).terminate_tree().terminated", pid=caller.popen.pid)
     assert caller.popen.pid in report and caller.pid not in report
     assert caller("time.sleep(0.1)") is None
@@ -188,7 +188,7 @@ def test_what_is_spared_below_a_supervisor_lives_on():
         assert (family.popen.wait(), family.living()) == (ENDED_BY_TERM, ["a/b"])
 
 
-@pytest.mark.posix
+@pytest.mark.posix("handlers of TERM")
 @pytest.mark.parametrize(("own", "given"), [(0.05, []), (FOREVER, ["--grace", "0.05"])])
 def test_kill_gives_a_service_its_own_grace_unless_it_is_given_one(tmp_path, own, given):
     wrap = functools.partial(contained, grace=own, pidfile=tmp_path / "pid")
@@ -197,7 +197,7 @@ def test_kill_gives_a_service_its_own_grace_unless_it_is_given_one(tmp_path, own
         assert f"killed: {family['a']}\n" in subprocess.check_output(argv, text=True)
 
 
-@pytest.mark.posix
+@pytest.mark.posix("handlers of TERM")
 @pytest.mark.slow
 def test_kill_waits_out_a_grace_that_is_longer_than_its_default(tmp_path):
     wrap = functools.partial(contained, grace=FOREVER, pidfile=tmp_path / "pid")

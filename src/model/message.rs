@@ -7,11 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::lifecycle::{Lifecycle, Prospect};
 use crate::model::marker::Marker;
-use crate::model::outcome::{Ending, Outcome};
+use crate::model::outcome::{Ending, Leftover, Outcome};
 use crate::model::pid::Pid;
 
 /// From a client to the keeper. Times are in seconds.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Request {
     /// Cut the command short. With `timeout`, the client's own time is up.
@@ -40,11 +40,12 @@ pub enum Request {
     Pause {
         only_for: Option<Pid>,
     },
-    /// Ends a pause. With `spared`, what is still alive was left on purpose. It may be repeated, and
-    /// the reply is `Prospect`.
+    /// Ends a pause. With `spared`, what is still alive was left on purpose. `ended` is for the
+    /// outcome. It may be repeated, and the reply is `Prospect`.
     Resume {
         spared: bool,
         grace: f64,
+        ended: Vec<Leftover>,
     },
 
     // On Windows alone.
@@ -134,6 +135,7 @@ pub struct Paused {
     pub wrapper: Vec<Pid>,
     /// The live command, or the leftover that stands for it.
     pub command: Option<Pid>,
+    pub has_exited: bool,
     /// The command's request to end, unless that is TERM.
     pub stop_signal: Option<i32>,
     pub grace: f64,

@@ -17,6 +17,9 @@ use crate::sys::{Stream, unless_refused};
 /// How long a keeper has for a reply. One that takes longer is frozen, and counts as unreachable.
 const REPLY_PATIENCE: Duration = Duration::from_secs(5);
 
+/// How often a client that waits for a reply tries to send the rest of a long request.
+const FLUSH_INTERVAL: Duration = Duration::from_millis(1);
+
 pub struct Channel {
     pub stream: Stream,
     unread: Vec<u8>,
@@ -82,7 +85,10 @@ impl Channel {
             if picked.is_some() || self.closed || deadline.has_passed() {
                 return picked;
             }
-            self.stream.await_readable(deadline.left());
+            self.flush();
+            let until =
+                if self.has_unsent() { deadline.or_after(FLUSH_INTERVAL) } else { deadline };
+            self.stream.await_readable(until.left());
         }
     }
 

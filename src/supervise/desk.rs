@@ -210,8 +210,9 @@ impl<'a> Desk<'a> {
                 self.pauser = pauser.map(|(process, _)| process);
                 Event::Pause
             }
-            Request::Resume { spared, grace } => {
-                client.questions.push(request);
+            Request::Resume { spared, grace, ended } => {
+                client.questions.push(Request::Resume { spared, grace, ended: Vec::new() });
+                self.note(ended);
                 self.pauser = None;
                 Event::Resume { spared, grace: seconds(grace) }
             }
@@ -288,6 +289,7 @@ impl<'a> Desk<'a> {
             Request::Pause { .. } => Reply::Paused(Paused {
                 wrapper: self.wrapper.clone(),
                 command: self.life.is_alive().then(|| facts.command()).flatten(),
+                has_exited: self.life.has_exited(),
                 stop_signal: Some(self.plan.stop_signal).filter(|signal| *signal != sys::TERM),
                 grace: self.plan.rules.grace.as_secs_f64(),
                 members: facts.living(Whom::Scope).iter().map(|(it, _)| it.marker).collect(),

@@ -240,3 +240,10 @@ def test_a_front_that_had_children_before_its_exec_signals_none_of_their_orphans
         psutil.Process(family["a"]).parent().kill()
         family.popen.wait()
         assert state(stranger) and family.living() == []
+
+
+@pytest.mark.posix
+def test_with_no_grace_what_ignores_term_is_reported_as_killed():
+    with Kept("a", "a/b=ignore", "a/c=ignore,setsid") as family:
+        family.popen.stop(0)
+        assert family.fates() == {"a/b": "killed", "a/c": "killed"}

@@ -70,6 +70,7 @@ def result_of(start, *arguments, **options):
         ("true x", {}),
         ([], {}),
         ([""], {}),
+        (["--", "true"], {}),
         (["a\0b"], {}),
         (["echo", "a\0b"], {}),
         (["echo", 5], {}),

@@ -142,6 +142,7 @@ def test_a_popens_tree_is_ended_with_its_orphans_and_its_cleanup_has_run(tmp_pat
         assert (killed, survivors, family.living()) == (family.pids("a/b"), [], [])
         assert (tmp_path / "log").read_text() == "done\n"
         assert (family.popen.wait(), family.popen.outcome.reason) == (0, "stopped")
+        assert family.fates() == {"a/b": "killed", "a/c": "terminated"}
         assert family.drain() == ["a", "a/b", "a/c"]
 
 

@@ -31,7 +31,8 @@ def launch(
     """
     keywords = dict(keywords)
     program, command = _command(keywords)
-    argv: list[Any] = [*options.argv(), "--executable", program]
+    argv: list[Any] = options.argv()
+    argv += ["--executable=--"] if os.fsdecode(program) == "--" else ["--executable", program]
     if not with_front:
         argv += ["--alone", *_placement(keywords)]
     stderr = keywords.get("stderr")

@@ -5,7 +5,7 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use super::roster::{Role, Roster};
-use crate::model::kinship::Stage;
+use crate::model::kinship::{Fate, Stage};
 use crate::model::lifecycle::Prospect;
 use crate::model::message::{Paused, Reply, Request};
 use crate::model::pid::Pid;
@@ -174,8 +174,11 @@ impl Roster<'_> {
     }
 
     fn resume(&self, index: usize) -> io::Result<Option<Prospect>> {
-        let Keeper { at, spared, .. } = self.keepers[index];
-        let request = Request::Resume { spared, grace: self.grace().as_secs_f64() };
+        let Keeper { at, spared, resumed, ref said, .. } = self.keepers[index];
+        let command = said.command.filter(|_| !said.has_exited);
+        let mut ended = self.leftovers_where(|member| member.keeper == Some(index) && !resumed);
+        ended.retain(|it| Some(it.pid) != command && it.fate != Fate::Survived);
+        let request = Request::Resume { spared, grace: self.grace().as_secs_f64(), ended };
         Ok(match channel::ask(&self.members[at].process, request)? {
             Some(Reply::Prospect(prospect)) => Some(prospect),
             _ => None,

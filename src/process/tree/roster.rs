@@ -298,7 +298,9 @@ impl<'a> Roster<'a> {
     pub(super) fn add(&mut self, (process, status): Relative, above: Option<usize>) -> usize {
         let (at, is_root) = (self.members.len(), self.target.roots.contains(&&process));
         let wave = above.map_or(0, |at| self.members[at].leads.unwrap_or(self.members[at].wave));
-        let name = self.target.names.then(|| process.name().ok().flatten()).flatten();
+        // A keeper's outcome names those that we end for it.
+        let is_named = self.target.names || is_root || !self.keepers.is_empty();
+        let name = is_named.then(|| process.name().ok().flatten()).flatten();
         self.latest.insert(process.pid(), at);
         self.members.push(Member {
             process,
@@ -343,7 +345,12 @@ impl<'a> Roster<'a> {
 
     /// What has become of each member so far. Supervisors are left out.
     pub fn leftovers(&self) -> Vec<Leftover> {
-        let plain = self.results().flatten().filter(|(member, _)| member.role == Role::Plain);
+        self.leftovers_where(|_| true)
+    }
+
+    pub(super) fn leftovers_where(&self, is_wanted: impl Fn(&Member) -> bool) -> Vec<Leftover> {
+        let plain =
+            self.results().flatten().filter(|(it, _)| it.role == Role::Plain && is_wanted(it));
         let leftover = |(member, ended): (&Member, bool)| {
             let (marker, fate) = (member.process.marker, member.stage.fate(ended)?);
             Some(Leftover { pid: marker.pid, marker, name: member.name.clone(), fate })

@@ -63,7 +63,14 @@ impl<'a> Sweep<'a> {
             return true;
         }
         let group = Among::Group(all.command);
-        let problem = match self.step(all) {
+        let mut stepped = self.step(all);
+        if matches!(stepped, Ok(false)) && self.grace_ends.has_passed() && !self.has_keepers() {
+            // The roster's own grace began a moment later. Its KILL must come before the blind one
+            // below, or it would report the killed as terminated.
+            self.hurry(Duration::ZERO);
+            stepped = self.step(all);
+        }
+        let problem = match stepped {
             // A supervisor among the leftovers must not be killed, and takes its own time.
             Ok(false) if !self.grace_ends.has_passed() || self.has_keepers() => return false,
             Ok(false) => None,

@@ -93,11 +93,18 @@ pub fn live_processes() -> Result<Vec<(Pid, Status)>> {
         return kinfo::parse(&table);
     }
     // A sandbox may refuse the whole table and yet answer for each process.
-    // That is slow enough for a fast forker to replace all its children, so the new ones follow.
+    // That is slow enough for a fast forker to replace all its children, so the new ones follow
+    // if a process has vanished.
     let (mut live, mut seen) = (Vec::new(), BTreeSet::new());
-    for _ in 0..3 {
+    for _ in 0..8 {
+        let mut has_lost_one = false;
         for pid in all_pids()?.into_iter().filter(|pid| seen.insert(*pid)) {
-            live.extend(unless_refused(entry(pid))?.and_then(Sighting::live).map(|it| (pid, it)));
+            let sighting = unless_refused(entry(pid))?;
+            has_lost_one |= matches!(sighting, Some(Sighting::Absent));
+            live.extend(sighting.and_then(Sighting::live).map(|it| (pid, it)));
+        }
+        if !has_lost_one {
+            break;
         }
     }
     Ok(live)

@@ -83,13 +83,17 @@ impl Process {
         Some(Self::find_any(pid)?).filter(|process| !process.exiting).ok_or(ESRCH)
     }
 
-    /// The lists `allproc` and `zombproc`. Reading `/proc` is far slower than xnu, so the processes
-    /// that are born meanwhile are read too.
-    pub fn all() -> Result<Vec<Self>> {
+    /// `proc_iterate` over the lists `allproc` and `zombproc`. Reading `/proc` is far slower than
+    /// xnu, so if a process has vanished meanwhile, those that were born meanwhile are read too.
+    pub fn all<T>(read: impl Fn(Self) -> Result<T>) -> Result<Vec<T>> {
         let (mut all, mut seen) = (Vec::new(), BTreeSet::new());
-        for _ in 0..2 {
-            let new = Self::pids()?.into_iter().filter(|pid| seen.insert(*pid));
-            all.extend(new.map(Self::find_any).filter(|found| !matches!(found, Err(ESRCH))));
+        for _ in 0..8 {
+            let new = Vec::from_iter(Self::pids()?.into_iter().filter(|pid| seen.insert(*pid)));
+            let (count, found) = (all.len() + new.len(), new.into_iter().map(Self::find_any));
+            all.extend(found.map(|it| read(it?)).filter(|it| !matches!(it, Err(ESRCH))));
+            if all.len() == count {
+                break;
+            }
         }
         all.into_iter().collect()
     }

@@ -73,7 +73,7 @@ fn has_live_member(group: pid_t) -> Result<bool> {
     let last_pid = || std::fs::read("/proc/sys/kernel/ns_last_pid").ok();
     for _ in 0..20 {
         let before = last_pid();
-        if Process::all()?.iter().any(|process| process.group == group && !process.exiting) {
+        if Process::all(Ok)?.iter().any(|process| process.group == group && !process.exiting) {
             return Ok(true);
         } else if last_pid() == before {
             break;

@@ -29,7 +29,7 @@ pub unsafe fn sysctl(
     _new_length: usize,
 ) -> c_int {
     let reply = match *unsafe { slice::from_raw_parts(name, words as usize) } {
-        [CTL_KERN, KERN_PROC, KERN_PROC_PID, pid] => records([Process::find_any(pid)]),
+        [CTL_KERN, KERN_PROC, KERN_PROC_PID, pid] => one_record(pid),
         [CTL_KERN, KERN_PROC, KERN_PROC_PGRP, group] => table(|process| process.group == group),
         [CTL_KERN, KERN_PROC, KERN_PROC_ALL] if is_refused("kern.proc.all") => Err(EPERM),
         [CTL_KERN, KERN_PROC, KERN_PROC_ALL] => table(|_| true),
@@ -77,14 +77,17 @@ unsafe fn copy_out(reply: Result<Vec<u8>>, buffer: *mut c_void, length: *mut usi
 }
 
 fn table(wanted: impl Fn(&Process) -> bool) -> Result<Vec<u8>> {
-    records(Process::all()?.into_iter().filter(wanted).map(Ok))
+    let records = Process::all(|process| wanted(&process).then(|| record(&process)).transpose())?;
+    Ok(records.into_iter().flatten().flatten().collect())
 }
 
 /// As `sysctl_prochandle`: it includes zombies and other users' processes, and a process that does
 /// not exist is no error.
-fn records(processes: impl IntoIterator<Item = Result<Process>>) -> Result<Vec<u8>> {
-    let records = processes.into_iter().map(|process| record(&process?));
-    Ok(records.filter(|record| *record != Err(ESRCH)).collect::<Result<Vec<_>>>()?.concat())
+fn one_record(pid: i32) -> Result<Vec<u8>> {
+    match Process::find_any(pid).and_then(|process| record(&process)) {
+        Err(ESRCH) => Ok(Vec::new()),
+        record => record.map(Vec::from),
+    }
 }
 
 /// As `sysctl_procargsx`: argc, the path padded to 8 bytes, argv and the environment. Only root may

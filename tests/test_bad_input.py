@@ -72,6 +72,7 @@ def test_no_pair_of_values_raises(seed):
         assert str(verdict)
 
 
+@pytest.mark.any_system
 def test_no_marker_value_raises():
     rng, pid, marker = random.Random(2), os.getpid(), process_marker()
     for value in [*ODDITIES, *(anything(rng, marker) for _ in range(10_000))]:

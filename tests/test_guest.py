@@ -209,6 +209,7 @@ time.sleep(0.05)
 
 
 @pytest.mark.parametrize("state", EXITS)
+@pytest.mark.any_system
 def test_the_interpreter_exits_cleanly_with_a_watch(owner, state):
     code = f"""
 import atexit, os, sys, threading, time, hermes_procid as hp

@@ -155,6 +155,7 @@ while True:
 
 
 @pytest.mark.slow
+@pytest.mark.any_system
 def test_of_four_starters_exactly_one_wins_while_a_cleaner_deletes_without_pause(spawn, path):
     starters = [spawn() for _ in range(4)]
     with contextlib.ExitStack() as stack:

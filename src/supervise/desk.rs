@@ -82,18 +82,35 @@ impl<'a> Desk<'a> {
         began: Instant,
         listener: Option<Listener>,
     ) -> Self {
-        let (actions, is_short, clients, wrapper, has_lost_front, pauser) = Default::default();
-        let (has_more_work, ledger, settled, has_warned, has_blamed_owner) = Default::default();
-        #[rustfmt::skip]
-        return Self {
-            plan, announced: life.clone(), life, began, actions, listener, is_short, clients, wrapper,
-            has_lost_front, has_more_work, pauser, ledger, settled, has_warned, has_blamed_owner,
-        };
+        Self {
+            plan,
+            announced: life.clone(),
+            life,
+            began,
+            actions: VecDeque::new(),
+            listener,
+            is_short: false,
+            clients: Vec::new(),
+            wrapper: Vec::new(),
+            has_lost_front: false,
+            has_more_work: false,
+            pauser: None,
+            ledger: Vec::new(),
+            settled: None,
+            has_warned: false,
+            has_blamed_owner: false,
+        }
     }
 
     pub fn add_client(&mut self, channel: Channel, pid: Option<Pid>, is_front: bool) {
-        let (questions, is_reading, has_outcome) = Default::default();
-        self.clients.push(Client { channel, pid, is_front, questions, is_reading, has_outcome });
+        self.clients.push(Client {
+            channel,
+            pid,
+            is_front,
+            questions: Vec::new(),
+            is_reading: false,
+            has_outcome: false,
+        });
     }
 
     pub fn front(&mut self) -> Option<&mut Channel> {

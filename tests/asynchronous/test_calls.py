@@ -28,7 +28,8 @@ SLEEP = python(f"import time; time.sleep({FOREVER})")
 @pytest.fixture
 def no_checks(monkeypatch):
     """Each wait also ends after a second, which would hide a wake-up that is lost."""
-    monkeypatch.setattr("hermes_procid._running.keeper._CHECK_INTERVAL", FOREVER)
+    for module in ("keeper", "kept", "reading"):
+        monkeypatch.setattr(f"hermes_procid._running.{module}.CHECK_INTERVAL", FOREVER)
 
 
 def summary(result):

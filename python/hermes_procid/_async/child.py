@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 from .. import Process, is_gone
 from .._loops import Alarm, checkpoint, see_through
 from .._outcome import Outcome
-from .._running import keeper as blocking
+from .._running import steps as blocking
 from .._running.keeper import Keeper
 from .._running.options import Options
 from .._running.pipes import Exchange

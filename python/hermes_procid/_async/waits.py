@@ -8,7 +8,7 @@ from collections.abc import Collection
 from typing import Any, Literal
 
 from .._loops import Alarm, checkpoint
-from .._running.keeper import Channel, Steps  # type: ignore[attr-defined]
+from .._running.steps import Channel, Steps
 
 # An event loop's timers count in milliseconds, so a shorter pause is one turn of the loop.
 _SHORTEST_TIMER = 0.001

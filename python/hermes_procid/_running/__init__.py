@@ -6,8 +6,10 @@
 | protocol.py | The keeper's replies and the rule for captured pipes, with no I/O |
 | channel.py, channel_windows.py | The connection to a keeper |
 | launch.py, launch_windows.py | Starting a keeper |
-| keeper.py | What a client does with a keeper, as steps that a thread or an event loop can take |
-| pipes.py | Writing a command's input and reading its output |
+| steps.py | Work that takes time, in a form that a thread or an event loop can do |
+| keeper.py | What a client does with a keeper |
+| kept.py | Ending the leftovers that were kept, once the caller has the status |
+| pipes.py, reading.py | Writing a command's input, reading its output, and when to stop |
 | popen.py, calls.py | `Popen`, and `run` with its relatives |
 """
 

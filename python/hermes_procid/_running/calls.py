@@ -5,10 +5,11 @@ import time
 from typing import Any, TypeVar
 
 from .._outcome import Outcome
-from .keeper import Keeper, take
+from .keeper import Keeper
 from .options import Options, takes_options
 from .pipes import Exchange
 from .popen import QUARTER_SECOND, by_name, close_all, start
+from .steps import take
 
 _Result = TypeVar("_Result")
 

@@ -1,8 +1,4 @@
-"""What a client does with a keeper.
-
-Whatever takes time is a generator of `Wait`s, so that `Popen` and the async API share it: each runs
-the steps with its own way of waiting. Dropping such a generator ends nothing.
-"""
+"""What a client does with a keeper. Whatever takes time is a generator of steps: see steps.py."""
 
 import contextlib
 import dataclasses
@@ -12,30 +8,22 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Collection, Generator
+from collections.abc import Collection
 from typing import Any
 
-from .. import Process, _callbacks, _native, _outcome, is_gone, terminate_trees
-from .._outcome import Fate, Outcome
+from .. import Process, _native, _outcome, is_gone
+from .._outcome import Outcome
 from .._process import plain as _plain
+from .kept import ending_by_keeper, ending_without_keeper
 from .options import Options, seconds, signal_number
 from .plain import Spawn, plain_popen
-from .protocol import PipeRule, start_error
+from .protocol import start_error
+from .steps import ANSWER_TIME, CHECK_INTERVAL, Channel, Steps
 
 if sys.platform == "win32":
-    from .channel_windows import Channel
     from .launch_windows import launch, signal_command
 else:
-    from .channel import Channel
     from .launch import launch
-
-# Wait until the channel has news, for at most that many seconds. With no channel, only sleep.
-Wait = tuple[Channel | None, float]
-Steps = Generator[Wait, None, None]
-
-# A keeper that is silent for this long is checked on, since someone may have stopped it.
-_CHECK_INTERVAL = 1.0
-_ANSWER_TIME = 0.05
 
 
 class Keeper:
@@ -86,7 +74,7 @@ class Keeper:
         """Raises what `subprocess` raises for a command that cannot be started."""
         replies = self.replies
         while not (replies.command or replies.failure or replies.is_over):
-            yield self.channel, _CHECK_INTERVAL
+            yield self.channel, CHECK_INTERVAL
             self.look()
         if replies.command:
             return
@@ -145,7 +133,7 @@ class Keeper:
             self.look()
             while not self.replies.is_over:
                 is_due = self.replies.owes_answer or self.replies.outcome
-                patience = _ANSWER_TIME if is_due else _CHECK_INTERVAL
+                patience = ANSWER_TIME if is_due else CHECK_INTERVAL
                 yield self.channel, patience
                 self.look()
                 if time.monotonic() >= checked + patience:
@@ -168,7 +156,7 @@ class Keeper:
                 if not self.replies.outcome and (is_taking_over or not self._is_answering()):
                     return
                 # Another thread may take the reply that this one waits for.
-                yield channel, min(patience, _ANSWER_TIME / 5)
+                yield channel, min(patience, ANSWER_TIME / 5)
 
     def _is_answering(self) -> bool:
         return self.replies.owes_answer or self.replies.is_over
@@ -179,7 +167,7 @@ class Keeper:
             self.child.wait()
         pause = 0.0001
         while self.child.poll() is None:
-            yield None, (pause := min(pause * 2, _ANSWER_TIME))
+            yield None, (pause := min(pause * 2, ANSWER_TIME))
 
     def _settling(self) -> Steps:
         outcome = self.replies.outcome
@@ -262,67 +250,20 @@ class Keeper:
         """Until everything has ended, also what was kept after the command's exit."""
         self.ask_to_stop(grace)
         yield from self.finishing()
-        if self.replies.stays or (
-            self.outcome and "running" in _outcome.fates(self.outcome.leftovers)
-        ):
-            yield from self._ending_what_is_kept(None if grace is None else seconds("grace", grace))
-
-    def _ending_what_is_kept(self, grace: float | None) -> Steps:
-        later = None
-        if channel := Channel.connect(self.replies.keeper):
-            replies = channel.replies
-            with contextlib.closing(channel):
-                channel.send("stop", {"grace": grace, "timeout": False})
-                channel.send("take")
-                while not replies.is_over:
-                    yield channel, _CHECK_INTERVAL
-                    replies.is_ready = False
-                    channel.receive()
-                    if replies.is_ready and not replies.outcome:
-                        channel.send("take")
-            later, pause = replies.outcome, 0.0001
-            while not (replies.stays or is_gone(self.replies.keeper)) and pause < _ANSWER_TIME:
-                yield None, (pause := pause * 2)
         assert self.outcome
-        kept = {"reason", "returncode", "output_complete"}
-        if not later:
-            later = yield from self._ending_without_keeper(self.outcome, grace)
-        self.outcome = dataclasses.replace(later, **{it: getattr(self.outcome, it) for it in kept})
-        self.replies.stays = False
-        if sys.platform != "win32":
-            _native._reap_ended()
-        if "survived" in _outcome.fates(self.outcome.leftovers):
+        before, grace = self.outcome, None if grace is None else seconds("grace", grace)
+        if self.replies.stays:
+            later = yield from ending_by_keeper(self.replies.keeper, self.outcome, grace)
+            self.outcome, self.replies.stays = later or self.outcome, False
+        if "running" in _outcome.fates(self.outcome.leftovers):
+            self.outcome = yield from ending_without_keeper(
+                self.outcome,
+                self.options.grace if grace is None else grace,
+                spare_detached=self.options.spare_detached,
+                may_block=self._may_block,
+            )
+        if self.outcome != before and "survived" in _outcome.fates(self.outcome.leftovers):
             self._log()
-
-    def _ending_without_keeper(
-        self, outcome: Outcome, grace: float | None
-    ) -> Generator[Wait, None, Outcome]:
-        """The keeper has gone with the last leftover, or was killed, or cannot be reached."""
-        running = [each for each in outcome.leftovers if each.fate == "running"]
-        # Only the keeper knew the command's session, and so which of them are to be spared.
-        spared = [it for it in running if self.options.spare_detached and not is_gone(it.marker)]
-        running = [each for each in running if each not in spared]
-        grace = self.options.grace if grace is None else grace
-        if self._may_block or all(is_gone(each.marker) for each in running):
-            report = terminate_trees(running, grace)
-        else:
-            ending = _callbacks.in_thread(lambda: terminate_trees(running, grace))
-            while not ending.done():
-                yield None, _ANSWER_TIME / 5
-            report = ending.result()
-        lists: dict[Fate, list[int]] = {
-            "terminated": report.terminated,
-            "killed": report.killed,
-            "survived": report.survivors,
-        }
-        fates = {pid: fate for fate, pids in lists.items() for pid in pids}
-        leftovers = tuple(
-            dataclasses.replace(each, fate=fates.get(each.pid, each.fate))
-            for each in outcome.leftovers
-            if each.fate != "running" or each.pid in fates or each in spared
-        )
-        count = outcome.leftover_count - len(outcome.leftovers) + len(leftovers)
-        return dataclasses.replace(outcome, leftovers=leftovers, leftover_count=count)
 
     def killing(self) -> Steps:
         """Kill everything at once, and do not wait for the `cleanup`."""
@@ -348,65 +289,3 @@ class Keeper:
         if self.outcome:
             self.outcome = dataclasses.replace(self.outcome, output_complete=False)
             self._log()
-
-
-class Reading:
-    """Applies the rule for captured pipes while a client reads them."""
-
-    def __init__(self, keeper: Keeper) -> None:
-        self._keeper, self._is_cut_short = keeper, False
-        self.rule = PipeRule(keeper.options.leftovers == "auto", keeper.deadline)
-        self._checked = time.monotonic()
-        # Once the status is taken, the leftovers are measured over a connection of its own.
-        self._second: Channel | None = None
-        if keeper.options.outcome_file:
-            keeper.channel.send("reading")
-
-    def cut_short(self, *, timed_out: bool = False) -> None:
-        """Stop the command, and read only until everything has ended."""
-        self._keeper.ask_to_stop(timed_out=timed_out)
-        if not self._is_cut_short:
-            self._is_cut_short, self.rule = True, PipeRule(is_patient=False)
-            self._keeper.waiters.append(None)
-
-    def patience(self) -> float | None:
-        """The longest wait for a pipe or the channel before the next call. `None`: stop reading."""
-        keeper, replies, now = self._keeper, self._keeper.replies, time.monotonic()
-        keeper.look()
-        if now >= self._checked + _CHECK_INTERVAL:
-            self._checked = now
-            keeper.check_on_silence()
-        if self._second:
-            self._second.receive()
-        measured = self._second.replies if self._second else replies
-        if load := measured.load:
-            measured.load = None
-            self.rule.note_load(now, *load)
-        has_ended = replies.is_over or (replies.is_ready and not self._is_cut_short)
-        advice, again = self.rule.advise(now, replies.is_cleaning, has_ended)
-        if advice == "time_out":
-            self.cut_short(timed_out=True)
-        elif advice == "measure":
-            if replies.is_over and replies.stays and not self._second:
-                self._second = Channel.connect(replies.keeper)
-            (self._second or keeper.channel).send("measure")
-        return None if advice == "give_up" else min(again - now, _CHECK_INTERVAL)
-
-    def close(self) -> None:
-        if self._second:
-            self._second.close()
-            self._second = None
-
-
-def take(steps: Steps, deadline: float = math.inf) -> bool:
-    """Take the steps in a thread that may block. Returns False if the deadline came first."""
-    with contextlib.closing(steps):
-        for channel, patience in steps:
-            left = deadline - time.monotonic()
-            if left <= 0:
-                return False
-            if channel:
-                channel.wait(min(patience, left), (), ())
-            else:
-                time.sleep(min(patience, left))
-    return True

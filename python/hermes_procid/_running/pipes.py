@@ -11,7 +11,8 @@ import time
 from collections.abc import Collection
 from typing import IO, Any
 
-from .keeper import Keeper, Reading
+from .keeper import Keeper
+from .reading import Reading
 
 if sys.platform == "win32":
     from .channel_windows import write

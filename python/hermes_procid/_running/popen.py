@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any
 
 from .. import Process, is_gone
 from .._outcome import Outcome
-from .keeper import Keeper, take
+from .keeper import Keeper
 from .options import Options, takes_options, time_limit
 from .pipes import Exchange, Stream
 from .plain import BASE, plain_popen
+from .steps import take
 
 _Base = subprocess.Popen[Any] if TYPE_CHECKING else BASE
 

@@ -85,14 +85,21 @@ pub struct Roster<'a> {
 
 impl<'a> Roster<'a> {
     pub fn new(target: Target<'a>) -> Self {
-        let (members, latest, unverified, keepers, already_told) = Default::default();
-        let (met_a_forker, only_lists, has_roots) = Default::default();
         let (waves, last_progress, interval) = (vec![Wave::default()], Instant::now(), RESCAN);
-        #[rustfmt::skip]
-        return Self {
-            target, members, latest, unverified, waves, keepers, already_told, met_a_forker,
-            only_lists, has_roots, last_progress, interval,
-        };
+        Self {
+            target,
+            members: Vec::new(),
+            latest: BTreeMap::new(),
+            unverified: Vec::new(),
+            waves,
+            keepers: Vec::new(),
+            already_told: None,
+            met_a_forker: false,
+            only_lists: false,
+            has_roots: false,
+            last_progress,
+            interval,
+        }
     }
 
     pub(super) fn pending(&self) -> impl Iterator<Item = &Member> {

@@ -53,13 +53,25 @@ impl<'a> Descendants<'a> {
         let own = setup.plan.new_session || setup.plan.scope == Scope::Group;
         let session =
             groups::session_of(command).or(own.then_some(command)).or(setup.placement.session);
-        let (roots, exit, is_reaped, heir, told, cleanup, cleanup_exit) = Default::default();
         let ((has_kept, sweep, sentinel, usage), has_any) = (Default::default(), true);
-        #[rustfmt::skip]
-        return Self {
-            setup, command, session, adopts, roots, exit, is_reaped, heir, told, cleanup, cleanup_exit,
-            has_kept, sweep, has_any, sentinel, usage,
-        };
+        Self {
+            setup,
+            command,
+            session,
+            adopts,
+            roots: OnceCell::new(),
+            exit: None,
+            is_reaped: false,
+            heir: None,
+            told: None,
+            cleanup: None,
+            cleanup_exit: None,
+            has_kept,
+            sweep,
+            has_any,
+            sentinel,
+            usage,
+        }
     }
 
     /// For a front whose keeper was killed. One that is no subreaper has not become the parent of

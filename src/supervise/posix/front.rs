@@ -45,9 +45,18 @@ pub fn run(
     adopts: bool,
 ) -> io::Result<Ending> {
     let (signals, life) = (Signals::listen()?, Lifecycle::new(setup.plan.rules));
-    let (relay, command, pinned, cleanup) = Default::default();
-    let mut front =
-        Front { setup, signals, keeper, channel, relay, adopts, life, command, pinned, cleanup };
+    let mut front = Front {
+        setup,
+        signals,
+        keeper,
+        channel,
+        relay: None,
+        adopts,
+        life,
+        command: None,
+        pinned: None,
+        cleanup: None,
+    };
     setup.release_descriptors();
     if setup.plan.rules.mode == Mode::Run {
         front.make_way();

@@ -105,8 +105,16 @@ pub fn take_over<'a>(
 
 impl<'a> Keeper<'a> {
     fn new(setup: &'a Setup<'a>, signals: Signals, desk: Desk<'a>, all: Descendants<'a>) -> Self {
-        let (mirror, pidfile, discarded, backlog_time) = Default::default();
-        Self { setup, signals, desk, all, mirror, pidfile, discarded, backlog_time }
+        Self {
+            setup,
+            signals,
+            desk,
+            all,
+            mirror: None,
+            pidfile: None,
+            discarded: Vec::new(),
+            backlog_time: None,
+        }
     }
 
     fn serve(mut self, owner: Option<Subject>) -> Ending {

@@ -59,11 +59,17 @@ impl Descendants {
         let wants_group = plan.rules.mode == Mode::Supervise || wants_event || plan.group.is_some();
         let has_own_group = wants_group && !is_alone;
         let (child, command) = launch::start(plan, &job, has_own_group)?;
-        let (has_exited, heir, told, cleanup) = Default::default();
-        #[rustfmt::skip]
-        return Ok(Self {
-            job, may_break_away, child, command, has_exited, has_own_group, heir, told, cleanup,
-        });
+        Ok(Self {
+            job,
+            may_break_away,
+            child,
+            command,
+            has_exited: false,
+            has_own_group,
+            heir: None,
+            told: None,
+            cleanup: None,
+        })
     }
 
     /// Sends the members on our console Ctrl+C, or Ctrl+Break if `signal` or the command's group

@@ -35,7 +35,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     Ok(())
 }
 
-/// The crate's version as the wheel's folders spell it: `0.2.0-rc.1` is `0.2.0rc1` (PEP 440).
+/// The crate's version as the wheel's folders spell it: `0.3.0-rc.1` is `0.3.0rc1` (PEP 440).
 fn python_version() -> Result<String, Box<dyn Error>> {
     let version = env!("CARGO_PKG_VERSION");
     let Some((release, prerelease)) = version.split_once('-') else { return Ok(version.into()) };

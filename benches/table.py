@@ -39,10 +39,10 @@ class Row:
         return [
             self.title,
             self._amount(self.figures[OURS]),
-            ", ".join(f"{name} {self._amount(value)}" for name, value in peers.items()),
+            "<br>".join(f"{name} {self._amount(value)}" for name, value in peers.items()),
             self._amount(self.figures[FLOOR]) if FLOOR in self.figures else "",
-            ", ".join(self._ratios()),
-            ", ".join(map(self._target, self.targets)),
+            "<br>".join(self._ratios()),
+            "<br>".join(map(self._target, self.targets)),
             verdict if self.targets else "",
         ]
 
@@ -55,19 +55,26 @@ class Row:
         if self.unit in ("times", ""):
             return []
         others = {name: value for name, value in self.figures.items() if name != OURS}
-        return [f"{_ratio(self.figures[OURS] / value)} {name}" for name, value in others.items()]
+        return [_ratio(self.figures[OURS] / value, name) for name, value in others.items()]
 
     def _target(self, target: Target) -> str:
         if target.of:
-            return f"{_ratio(target.limit)} {target.of}"
+            return _ratio(target.limit, target.of)
         return self._amount(target.limit)
 
 
-def _ratio(value: float) -> str:
-    return f"1/{1 / value:.3g}" if 0 < value < 0.5 else f"{value:.3g}"
+def _ratio(value: float, other: str) -> str:
+    """Such as "1.25 times floor" or "1/1,570 of Hermes"."""
+    if 0 < value < 0.5:
+        return f"1/{_three_digits(1 / value)} of {other}"
+    return f"{_three_digits(value)} times {other}"
+
+
+def _three_digits(value: float) -> str:
+    return f"{float(f'{value:.3g}'):,g}"
 
 
 def markdown(rows: list[Row]) -> str:
-    head = ["Measure", "Ours", "Peers", "Floor", "Ours as a multiple of", "Target, at most", "Met"]
+    head = ["Measure", "Ours", "Peers", "Floor", "Ours is", "Target, at most", "Met"]
     lines = [head, ["---"] * len(head), *(row.cells() for row in rows)]
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)

@@ -186,9 +186,9 @@ def test_type_hints_can_be_read_at_run_time():
     public = [getattr(hermes_procid, name) for name in hermes_procid.__all__]
     methods = [each for cls in public if isinstance(cls, type) for each in vars(cls).values()]
     functions = [each for each in public + methods if isinstance(each, types.FunctionType)]
-    # CPython 3.14 keeps a class's annotations in a function of its own making.
-    functions = [each for each in functions if each.__name__ != "__annotate__"]
-    assert len(functions) > 20 and all(typing.get_type_hints(each) for each in functions)
+    # `dataclasses`, and CPython 3.14 for a class's annotations, make functions without hints.
+    unhinted = [each.__name__ for each in functions if not typing.get_type_hints(each)]
+    assert len(functions) > 20 and [name for name in unhinted if name[0] != "_"] == []
 
 
 @needs("mypy")

@@ -73,7 +73,10 @@ def test_the_readmes_examples_and_the_executable_run_in_a_new_venv(source, tmp_p
 
     examples = readme_examples()
     assert examples
-    for example in examples:
+    # The others come first, to show that they need no dependency.
+    for example in sorted(examples, key=lambda code: "run_async" in code):
+        if "run_async" in example:
+            run(python, "-m", "pip", "install", "hermes-procid[async]", **outside)
         (tmp_path / "example.py").write_text(example, "utf-8")
         assert "Traceback" not in run(python, "example.py", **outside).stderr
 
@@ -102,11 +105,11 @@ def test_a_prerelease_has_its_executable_where_installers_look(tmp_path):
     (source,) = (tmp_path / "source").iterdir()
     for file in (source / "Cargo.toml", source / "Cargo.lock"):
         version = r'(name = "hermes-procid"\nversion = ")[^"]+'
-        file.write_text(re.sub(version, r"\g<1>0.2.0-rc.1", file.read_text("utf-8")), "utf-8")
+        file.write_text(re.sub(version, r"\g<1>0.3.0-rc.1", file.read_text("utf-8")), "utf-8")
 
     build = ["build", "--locked", "--interpreter", sys.executable, "--out", tmp_path]
     run(sys.executable, "-m", "maturin", *build, cwd=source)
 
-    with zipfile.ZipFile(*tmp_path.glob("hermes_procid-0.2.0rc1-*.whl")) as wheel:
+    with zipfile.ZipFile(*tmp_path.glob("hermes_procid-0.3.0rc1-*.whl")) as wheel:
         scripts = [name.removesuffix(".exe") for name in wheel.namelist() if ".data/" in name]
-    assert scripts == ["hermes_procid-0.2.0rc1.data/scripts/hermes-procid"]
+    assert scripts == ["hermes_procid-0.3.0rc1.data/scripts/hermes-procid"]

@@ -93,8 +93,17 @@ def test_an_error_in_the_block_is_not_replaced(spawn):
 
 @pytest.mark.slow
 @pytest.mark.any_system
-def test_fixtures_work_as_a_plugin(tmp_path):
-    (tmp_path / "conftest.py").write_text("pytest_plugins = ['hermes_procid.testing']")
+@pytest.mark.parametrize(
+    ("conftest", "options"),
+    [
+        ("", []),
+        ("pytest_plugins = ['hermes_procid.testing']", []),
+        ("", ["-p", "hermes_procid.testing"]),
+    ],
+    ids=["by itself", "pytest_plugins", "-p"],
+)
+def test_fixtures_work_as_a_plugin(tmp_path, conftest, options):
+    (tmp_path / "conftest.py").write_text(conftest)
     (tmp_path / "test_user.py").write_text("""
 from hermes_procid.testing import sleeping_process
 leak = sleeping_process()
@@ -103,10 +112,31 @@ def test_tidy(no_leaked_processes, sleeper, zombie):
 def test_leaky(no_leaked_processes):
     leak.__enter__()
 """)
-    argv = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
+    argv = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *options]
     run = subprocess.run(argv, cwd=tmp_path, input="", capture_output=True, text=True)
     assert "2 passed, 1 error" in run.stdout
     assert "ERROR test_user.py::test_leaky" in run.stdout
+
+
+@pytest.mark.slow
+@pytest.mark.any_system
+def test_the_plugin_does_not_disturb_a_run_that_does_not_use_it(tmp_path):
+    (tmp_path / "test_user.py").write_text("""
+import pytest, sys
+@pytest.fixture
+def sleeper():
+    return "my own"
+def test_it(sleeper, pytestconfig):
+    assert sleeper == "my own"
+    plugins = pytestconfig.pluginmanager
+    assert plugins.get_hookcallers(plugins.get_plugin("hermes_procid.testing")) == []
+    assert "hermes_procid._running" not in sys.modules
+""")
+    # A program that has imported the package already gets no warning from pytest about that.
+    code = "import hermes_procid, pytest; raise SystemExit(pytest.main())"
+    argv = [sys.executable, "-c", code, "-q", "-p", "no:cacheprovider", "-W", "error"]
+    run = subprocess.run(argv, cwd=tmp_path, input="", capture_output=True, text=True)
+    assert run.returncode == 0 and "1 passed in" in run.stdout, run.stdout + run.stderr
 
 
 def test_is_not_imported_by_the_library_and_needs_no_pytest(actor):

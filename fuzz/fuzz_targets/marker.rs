@@ -1,5 +1,5 @@
 //! A marker comes back whole, damage never makes it another record, and the parser accepts just
-//! what a second, plainer reading of docs/marker.md accepts.
+//! what a second, plainer reading of docs/verdicts.md accepts.
 #![no_main]
 
 use hermes_procid::model::facts::{Identity, Os, System, Witness, digest};

@@ -1,7 +1,11 @@
 """Is that still my process? Identity that survives clock steps and PID reuse.
 
-Act on `is_same_process` and prune on `is_gone`. On doubt, both are False.
+Store `process_marker(pid)`. Act on `is_same_process` and prune on `is_gone`: on doubt, both are
+False. `run` and `Popen` start a command that leaves nothing behind by accident.
+
+PYTEST_DONT_REWRITE
 """
+# Without that last word, pytest warns if a program has imported this package before pytest starts.
 
 import os
 from _collections_abc import Callable, Iterable
@@ -92,14 +96,20 @@ _Owner = str | bytes | Process | None
 
 
 def stable_start_time(pid: _Pid) -> int:
-    """Return the kernel's own start value for `pid`, which no change of the clock moves."""
+    """Return the kernel's own start value for `pid`, which no change of the clock moves.
+
+    It tells processes apart within one boot. To store an identity, use `process_marker`.
+    Raises `ProcessLookupError` if there is no such process.
+    """
     return _native._stable_start_time(pid if type(pid) is int else _plain(pid))
 
 
 def process_marker(pid: _Pid | None = None, *, witness: _Path | None = None) -> str:
-    """Return the identity of `pid` (by default this process), as a string to store or pass on.
+    """Return the identity of a process, as a string to store or pass on.
 
-    With `witness`, this process holds a lock in that file until it exits or execs.
+    pid: The process, by default this one. If there is none, `ProcessLookupError` is raised.
+    witness: A file in which this process holds a lock until it exits or execs. With it, `check`
+        can answer from another container.
     """
     return _native._process_marker(_plain(pid), None if witness is None else os.fsdecode(witness))
 
@@ -107,7 +117,9 @@ def process_marker(pid: _Pid | None = None, *, witness: _Path | None = None) -> 
 def check(pid: object, marker: object = _ABSENT, *, witness: _Path | None = None) -> Verdict:
     """Say whether the process that `marker` was taken from is alive, gone or unknown.
 
-    A marker holds its PID, so it may be given alone. No value of either makes this raise.
+    pid, marker: As they were stored. No value makes this raise. A marker holds its PID, so it may
+        be given alone. A start time, or psutil's `create_time()`, can stand for the marker.
+    witness: The file that was given to `process_marker`.
     """
     path = None if witness is None else os.fsdecode(witness)
     if marker is _ABSENT:
@@ -116,14 +128,20 @@ def check(pid: object, marker: object = _ABSENT, *, witness: _Path | None = None
 
 
 def is_same_process(pid: object, marker: object = _ABSENT) -> bool:
-    """True only on proof of life: act on this. It is False on doubt too, so never prune on it."""
+    """True only on proof of life: act on this. It is False on doubt too, so never prune on it.
+
+    pid, marker: As for `check`. A marker may be given alone.
+    """
     if type(pid) is int and type(marker) is str:
         return _native._is_same_process(pid, marker)
     return check(pid, marker).alive
 
 
 def is_gone(pid: object, marker: object = _ABSENT, *, witness: _Path | None = None) -> bool:
-    """True only on proof that the process has ended: prune on this. It is False on doubt."""
+    """True only on proof that the process has ended: prune on this. It is False on doubt.
+
+    pid, marker, witness: As for `check`. A marker may be given alone.
+    """
     return check(pid, marker, witness=witness).gone
 
 
@@ -138,8 +156,13 @@ def getppid_watch(
 ) -> Watch:
     """End this process, or call `callback` on a thread, when its owner or parent is gone.
 
-    With a callback, the process is ended only if `grace` is given, that many seconds later. With
-    `tree`, its descendants are ended before it.
+    callback: Called once, without arguments. The process is then ended only if `grace` is given.
+    owner: A marker or `Process` to follow. By default the watch follows whoever is the parent now.
+    parent_pid: In place of `owner`, the PID that should be the parent. If it is not, the watch
+        fires at once.
+    grace: Seconds between that death and the forced exit.
+    exit_code: The status of the forced exit, which is as by `os._exit`.
+    tree: End this process's descendants before the forced exit.
     """
     options = (*_owner(owner, parent_pid), _plain(grace), _whole(exit_code), bool(tree))
 

@@ -131,7 +131,7 @@ def on_exit(self: Process, callback: Callback) -> Watch:
 
 
 def wait_gone_async(self: Process) -> Coroutine[object, object, bool]:
-    """Return True once it has ended, under asyncio or trio. It takes no thread for each process."""
+    """Return True once it has ended, under asyncio or trio. All waits share one thread."""
     return _wait_gone(self._share())
 
 

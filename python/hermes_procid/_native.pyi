@@ -32,15 +32,20 @@ class Verdict:
     """Alive, gone or unknown, and the reason."""
 
     @property
-    def alive(self) -> bool: ...
+    def alive(self) -> bool:
+        """True only on proof that the process is still there."""
     @property
-    def gone(self) -> bool: ...
+    def gone(self) -> bool:
+        """True only on proof that the process has ended."""
     @property
-    def unknown(self) -> bool: ...
+    def unknown(self) -> bool:
+        """True if neither could be proved."""
     @property
-    def reason(self) -> _Reason: ...
+    def reason(self) -> _Reason:
+        """Why, in one word, such as "match", "reused" or "other_namespace"."""
     @property
-    def state(self) -> Literal["alive", "gone", "unknown"]: ...
+    def state(self) -> Literal["alive", "gone", "unknown"]:
+        """One of the words "alive", "gone" and "unknown"."""
     # Not `NoReturn`, after which a type checker would silently skip the rest of the block.
     @deprecated("it raises TypeError: test .alive, .gone or .unknown")
     def __bool__(self) -> bool: ...
@@ -48,7 +53,7 @@ class Verdict:
     def __hash__(self) -> int: ...
 
 class UnverifiedProcessError(OSError):
-    """The process may or may not be the one that was meant."""
+    """The process may or may not be the one that was meant. `verdict` says why."""
 
     verdict: Verdict
 
@@ -56,20 +61,24 @@ class InvalidPidError(UnverifiedProcessError, ValueError):
     """No process can have the PID that was given to `Process`."""
 
 class AlreadyRunningError(OSError):
-    """Another process holds the PID file."""
+    """Another process holds the PID file. `pid` is its PID, or None if that is not known here."""
 
     pid: int | None
 
 @final
 class Watch:
-    """Follows a process until it is gone or `cancel` is called."""
+    """Follows a process until it is gone or `cancel` is called, even if this object is dropped."""
 
     @property
-    def active(self) -> bool: ...
+    def active(self) -> bool:
+        """True until it fires or is cancelled. False in a forked child."""
     @property
-    def fired(self) -> bool: ...
-    def wait(self, timeout: float | None = None) -> bool: ...
-    def cancel(self) -> None: ...
+    def fired(self) -> bool:
+        """True once the watch has seen that the process is gone."""
+    def wait(self, timeout: float | None = None) -> bool:
+        """Wait while it is active, for at most `timeout` seconds, and return `fired`."""
+    def cancel(self) -> None:
+        """Stop watching, and call off a forced exit that is pending."""
     def _wait(self, timeout: object) -> bool: ...
     def __enter__(self) -> Self: ...
     def __exit__(self, *_exception: object) -> None: ...
@@ -79,11 +88,14 @@ class TreeReport:
     """What `terminate_tree` did: three disjoint lists of PIDs."""
 
     @property
-    def terminated(self) -> list[int]: ...
+    def terminated(self) -> list[int]:
+        """Those that ended within the grace."""
     @property
-    def killed(self) -> list[int]: ...
+    def killed(self) -> list[int]:
+        """Those that ended after KILL."""
     @property
-    def survivors(self) -> list[int]: ...
+    def survivors(self) -> list[int]:
+        """Those that could not be ended."""
     def __eq__(self, other: object, /) -> bool: ...
     def __hash__(self) -> int: ...
 
@@ -93,35 +105,67 @@ class Process:
 
     def __new__(cls, pid: _Pid | _Absent = ...) -> Self: ...
     @staticmethod
-    def from_marker(pid: object, marker: object = ...) -> Process: ...
+    def from_marker(pid: object, marker: object = ...) -> Process:
+        """The process that `marker` was taken from, only if `check` gives the reason `match`.
+
+        The marker may be given without `pid`. Gone raises `ProcessLookupError`, and any other
+        verdict raises `UnverifiedProcessError`.
+        """
     @property
-    def pid(self) -> int: ...
+    def pid(self) -> int:
+        """Its PID, which another process may have once this one has ended."""
     @property
-    def marker(self) -> str: ...
-    def is_alive(self) -> bool: ...
-    def wait_gone(self, timeout: float | None = None) -> bool: ...
-    def wait_gone_async(self) -> Coroutine[Any, Any, bool]: ...
-    def on_exit(self, callback: Callable[[], object]) -> Watch: ...
-    def send_signal(self, sig: int | str) -> bool: ...
+    def marker(self) -> str:
+        """Its identity, as `process_marker` gives it."""
+    def is_alive(self) -> bool:
+        """False once it has ended, also as a zombie. Doubt raises `UnverifiedProcessError`."""
+    def wait_gone(self, timeout: float | None = None) -> bool:
+        """Wait at most `timeout` seconds, and return whether it has ended. It is not reaped."""
+    def wait_gone_async(self) -> Coroutine[Any, Any, bool]:
+        """Return True once it has ended, under asyncio or trio. All waits share one thread."""
+    def on_exit(self, callback: Callable[[], object]) -> Watch:
+        """Call `callback` once it has ended. All such callbacks share one background thread."""
+    def send_signal(self, sig: int | str) -> bool:
+        """Send `sig` to this process and never to another. False if it had ended.
+
+        `sig` is a number, or a name in any case, with or without SIG.
+        """
     def terminate_tree(
         self,
         grace: float = 3.0,
         *,
         stop_signal: int | str | None = None,
         spare: Iterable[Process] = (),
-    ) -> TreeReport: ...
+    ) -> TreeReport:
+        """End it and all its descendants, and return once they have ended.
+
+        grace: Seconds between TERM and KILL.
+        stop_signal: The process itself gets this signal and a grace first.
+        spare: Processes to leave alone, with their descendants.
+        """
     def terminate_tree_async(
         self,
         grace: float = 3.0,
         *,
         stop_signal: int | str | None = None,
         spare: Iterable[Process] = (),
-    ) -> Coroutine[Any, Any, TreeReport]: ...
-    def children(self, recursive: bool = False) -> list[Process]: ...
-    def parent(self) -> Process | None: ...
-    def name(self) -> str: ...
-    def cmdline(self) -> list[str]: ...
-    def close(self) -> None: ...
+    ) -> Coroutine[Any, Any, TreeReport]:
+        """`terminate_tree` for asyncio and trio. A cancellation propagates once the tree has ended.
+
+        grace: Seconds between TERM and KILL. A second `task.cancel()` cuts them short.
+        stop_signal: The process itself gets this signal and a grace first.
+        spare: Processes to leave alone, with their descendants.
+        """
+    def children(self, recursive: bool = False) -> list[Process]:
+        """Its live children or, with `recursive`, all its live descendants, parents first."""
+    def parent(self) -> Process | None:
+        """Its live parent. None if it has none in this PID namespace, or has ended itself."""
+    def name(self) -> str:
+        """The program's name, for a log."""
+    def cmdline(self) -> list[str]:
+        """Its arguments, as `os.fsdecode` gives them."""
+    def close(self) -> None:
+        """Free the descriptor. Methods then raise `ValueError`; watches go on."""
     def _watch(self, address: _Address) -> Watch: ...
     def _share(self) -> Process: ...
     @staticmethod

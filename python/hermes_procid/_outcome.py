@@ -72,7 +72,7 @@ class Outcome:
 
     @staticmethod
     def read(path: _Path) -> "Outcome":
-        """Load an `outcome_file`. A damaged one, or one of a later version, is a `ValueError`."""
+        """Load the `outcome_file` at `path`. A damaged or later one is a `ValueError`."""
         with open(os.fspath(path), "rb") as file:
             content = file.read()
         try:

@@ -9,12 +9,10 @@ import os
 import sys
 from _collections_abc import Coroutine, Iterable
 
+import hermes_procid  # For annotations: it imports `Leftover` only when one is evaluated.
+
 from . import _callbacks
 from ._native import Process, TreeReport, Watch
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from ._outcome import Leftover
 
 _PLAIN = frozenset({int, float, str, bytes, bool, type(None)})
 
@@ -55,7 +53,11 @@ def __new__(cls: type[Process], pid: object = ABSENT) -> Process:
 
 
 def from_marker(pid: object, marker: object = ABSENT) -> Process:
-    """The process that `marker` was taken from, only if `check` gives the reason `match`."""
+    """The process that `marker` was taken from, only if `check` gives the reason `match`.
+
+    The marker may be given without `pid`. Gone raises `ProcessLookupError`, and any other
+    verdict raises `UnverifiedProcessError`.
+    """
     if marker is ABSENT:
         return Process._from_marker_alone(plain(pid))
     return Process._from_record(plain(pid), plain(marker))
@@ -81,10 +83,11 @@ def terminate_tree(
     stop_signal: int | str | None = None,
     spare: Iterable[Process] = (),
 ) -> TreeReport:
-    """End it and all its descendants: TERM, up to `grace` seconds, and then KILL.
+    """End it and all its descendants, and return once they have ended.
 
-    With `stop_signal`, it alone gets that signal and a grace first. The processes in `spare` are
-    left alone, with their descendants.
+    grace: Seconds between TERM and KILL.
+    stop_signal: The process itself gets this signal and a grace first.
+    spare: Processes to leave alone, with their descendants.
     """
     return Process._terminate_trees([self], plain(grace), plain(stop_signal), list(spare))
 
@@ -108,7 +111,7 @@ def terminate_tree_async(
 
 
 def terminate_trees(
-    processes: "Iterable[Process | Leftover]",
+    processes: "Iterable[Process | hermes_procid.Leftover]",
     grace: float = 3.0,
     *,
     stop_signal: int | str | None = None,

@@ -1,7 +1,7 @@
 """Real processes and stale markers, for testing code that is written on hermes_procid.
 
-Nothing here needs root. The helpers suit any test runner. For the pytest fixtures, put
-``pytest_plugins = ["hermes_procid.testing"]`` in the top ``conftest.py``.
+Nothing here needs root. The helpers suit any test runner. This module is also a pytest plugin,
+which pytest finds by itself. It adds three fixtures and no hook.
 """
 
 import contextlib

@@ -70,6 +70,7 @@ pub fn invalid_pid_error(py: Python<'_>) -> PyResult<&Bound<'_, PyType>> {
         let bases = (py.get_type::<UnverifiedProcessError>(), py.get_type::<PyValueError>());
         let members = PyDict::new(py);
         members.set_item("__module__", "hermes_procid._native")?;
+        members.set_item("__doc__", "No process can have the PID that was given to `Process`.")?;
         PyResult::Ok(py.get_type::<PyType>().call1(("InvalidPidError", bases, members))?.extract()?)
     };
     Ok(BOTH.get_or_try_init(py, make)?.bind(py))

@@ -19,26 +19,31 @@ type VerdictParts = (Option<i32>, String, Option<String>);
 
 #[pymethods]
 impl Verdict {
+    /// True only on proof that the process is still there.
     #[getter]
     fn alive(&self) -> bool {
         self.0.state() == State::Alive
     }
 
+    /// True only on proof that the process has ended.
     #[getter]
     fn gone(&self) -> bool {
         self.0.state() == State::Gone
     }
 
+    /// True if neither could be proved.
     #[getter]
     fn unknown(&self) -> bool {
         self.0.state() == State::Unknown
     }
 
+    /// One of the words "alive", "gone" and "unknown".
     #[getter]
     fn state(&self) -> &'static str {
         self.0.state().name()
     }
 
+    /// Why, in one word, such as "match", "reused" or "other_namespace".
     #[getter]
     fn reason(&self) -> &'static str {
         self.0.reason.name()

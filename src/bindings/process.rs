@@ -23,7 +23,7 @@ use crate::process::tree::{self, Target};
 use crate::sys::lock;
 use crate::watch::Action;
 
-/// Whoever has `pid` now. The object never means another process, even after its PID is reused.
+/// Whoever has `pid` now. It never means another process, even after its PID is reused.
 #[pyclass(frozen, weakref, module = "hermes_procid")]
 pub struct Process {
     /// Holds no descriptor, so it outlasts `close`.
@@ -126,11 +126,13 @@ impl Process {
         Ok((this.get_type().getattr("_restore")?, (this.get().marker(),)))
     }
 
+    /// Its PID, which another process may have once this one has ended.
     #[getter]
     fn pid(&self) -> i32 {
         self.identity.pid().get()
     }
 
+    /// Its identity, as `process_marker` gives it.
     #[getter]
     fn marker(&self) -> String {
         self.identity.marker.to_string()

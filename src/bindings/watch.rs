@@ -10,7 +10,7 @@ use super::convert::{self, Any, value};
 use crate::process::owner::{Lookup, OwnerSpec};
 use crate::watch::{self, Action};
 
-/// Follows a process until it is gone or `cancel` is called, whether or not this object is kept.
+/// Follows a process until it is gone or `cancel` is called, even if this object is dropped.
 #[pyclass(frozen, weakref, module = "hermes_procid")]
 pub struct Watch(Arc<watch::Watch>);
 
@@ -22,6 +22,7 @@ impl Watch {
         self.0.is_active()
     }
 
+    /// True once the watch has seen that the process is gone.
     #[getter]
     fn fired(&self) -> bool {
         self.0.has_fired()

@@ -1,4 +1,4 @@
-//! How a command ended, and what it left. docs/outcome.md specifies the stored form.
+//! How a command ended, and what it left. docs/running.md specifies the stored form.
 
 use serde::{Deserialize, Serialize};
 

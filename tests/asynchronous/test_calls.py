@@ -77,11 +77,6 @@ async def test_our_options_are_checked_as_for_run():
             pass
 
 
-@pytest.mark.parametrize("function", [run_async, open_process])
-def test_help_gives_every_option(function):
-    assert function.__doc__.endswith(hp.run.__doc__[hp.run.__doc__.index("Options of") :])
-
-
 @in_each_loop
 @posix("a POSIX shell")
 async def test_a_timeout_ends_everything_and_has_the_output_so_far(scene):

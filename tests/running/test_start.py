@@ -208,12 +208,6 @@ def test_the_other_calls_give_what_those_of_subprocess_give(name, code, options)
     assert result(hp) == result(subprocess)
 
 
-@pytest.mark.parametrize("call", [run, Popen, contained, hp.call, hp.check_call, hp.check_output])
-def test_help_gives_every_option(call):
-    for name in ("owner", "grace", "stop_signal", "linger", "leftovers", "cleanup", "outcome_file"):
-        assert f"{name}:" in call.__doc__
-
-
 def test_an_owner_that_is_gone_means_no_start(tmp_path):
     gone, logs = stale_marker(os.getpid(), "reused"), appends(tmp_path / "log")
     with Popen(logs, owner=gone, cleanup=logs, stderr=PIPE) as child:

@@ -19,6 +19,8 @@ from .waits import take, take_turn
 
 if TYPE_CHECKING:
     from .streams import Pipes
+else:
+    Pipes = Any  # For `typing.get_type_hints`. The real one would import anyio.
 
 _KILL = getattr(signal, "SIGKILL", signal.SIGTERM)
 # How long `returncode` waits for a keeper that is about to answer.
@@ -38,13 +40,12 @@ def _require_anyio() -> None:
 class AsyncProcess:
     """A command that `open_process` has started. It belongs to one event loop.
 
-    pid: The command's own.
     stdin, stdout, stderr: anyio byte streams, or None for those that are not pipes.
     """
 
     __class_getitem__ = classmethod(types.GenericAlias)  # type: ignore[var-annotated]
 
-    def __init__(self, args: Any, pipes: "Pipes") -> None:
+    def __init__(self, args: Any, pipes: Pipes) -> None:
         self.args, self._keeper, self._pipes = args, pipes.keeper, pipes
         self.stdin, self.stdout, self.stderr = pipes.streams()
         self._process: tuple[bool, Process] | None = None
@@ -55,6 +56,7 @@ class AsyncProcess:
 
     @property
     def pid(self) -> int:
+        """The command's own PID."""
         return self._keeper.command().pid
 
     @property
@@ -102,7 +104,7 @@ class AsyncProcess:
         return stdout, stderr
 
     def send_signal(self, sig: int | str) -> None:
-        """Signal the command, by number or name. After TERM or KILL, what it leaves is ended."""
+        """Send the command `sig`, a number or a name. After TERM or KILL, what it leaves ends."""
         self._keeper.send_signal(sig)
 
     def terminate(self) -> None:
@@ -119,6 +121,8 @@ class AsyncProcess:
         The command gets its stop signal, the grace and KILL. What it leaves then gets TERM, the
         grace and KILL. After the command's exit, this ends what was kept. A cancellation
         propagates only after that.
+
+        grace: Seconds before each KILL, in place of those that the command was started with.
         """
 
         async def stop() -> None:

@@ -68,15 +68,104 @@ def contained(
     timeout: float | None = None,
     pidfile: _Path | None = None,
     **options: Unpack[_Options],
-) -> list[str]: ...
-def call(args: _Args, bufsize: int = -1, **options: Unpack[_TextOptions]) -> int: ...
-def check_call(args: _Args, bufsize: int = -1, **options: Unpack[_TextOptions]) -> int: ...
+) -> list[str]:
+    """Return an argv that runs `argv` as if directly, and leaves nothing behind by accident.
+
+    It is for code that does its own spawning, and for exec. The PID that such code sees is a
+    wrapper's, so prefer `Popen` or `open_process`.
+
+    timeout: End the command after that many seconds. The status is then 124.
+    pidfile: Hold that PID file until the end. If it is taken, the status is 125.
+
+    Options of hermes_procid:
+
+    owner: A marker or `Process` whose death ends the command. By default that is this process.
+        False follows nobody.
+    parent_pid: In place of `owner`, the PID that should be the supervisor's parent.
+    grace: Seconds between a request to end and KILL (3).
+    stop_signal: The request to end, as a number or a name (TERM).
+    linger: Seconds to end by itself before any signal, as after the owner's death (2).
+    leftovers: What becomes of the processes that the command leaves when it exits by itself.
+        "auto": they end with the owner, but daemons live on. This is the default.
+        "keep": they end with the owner, daemons too.
+        "wait": they count as the command.
+        "end": they are ended now.
+    spare_detached: Never end a descendant that has left the command's session (False).
+    cleanup: An argv that is run once when the command has ended, whatever the cause.
+    outcome_file: A path that gets the `Outcome` as JSON. `Outcome.read` loads it.
+    """
+
+def call(args: _Args, bufsize: int = -1, **options: Unpack[_TextOptions]) -> int:
+    """`subprocess.call`: run the command as `run` does, and return its status.
+
+    Options of hermes_procid:
+
+    owner: A marker or `Process` whose death ends the command. By default that is this process.
+        False follows nobody.
+    parent_pid: In place of `owner`, the PID that should be the supervisor's parent.
+    grace: Seconds between a request to end and KILL (3).
+    stop_signal: The request to end, as a number or a name (TERM).
+    linger: Seconds to end by itself before any signal, as after the owner's death (2).
+    leftovers: What becomes of the processes that the command leaves when it exits by itself.
+        "auto": they end with the owner, but daemons live on. This is the default.
+        "keep": they end with the owner, daemons too.
+        "wait": they count as the command.
+        "end": they are ended now.
+    spare_detached: Never end a descendant that has left the command's session (False).
+    cleanup: An argv that is run once when the command has ended, whatever the cause.
+    outcome_file: A path that gets the `Outcome` as JSON. `Outcome.read` loads it.
+    """
+
+def check_call(args: _Args, bufsize: int = -1, **options: Unpack[_TextOptions]) -> int:
+    """`subprocess.check_call`: like `call`, but a failure raises `CalledProcessError`.
+
+    Options of hermes_procid:
+
+    owner: A marker or `Process` whose death ends the command. By default that is this process.
+        False follows nobody.
+    parent_pid: In place of `owner`, the PID that should be the supervisor's parent.
+    grace: Seconds between a request to end and KILL (3).
+    stop_signal: The request to end, as a number or a name (TERM).
+    linger: Seconds to end by itself before any signal, as after the owner's death (2).
+    leftovers: What becomes of the processes that the command leaves when it exits by itself.
+        "auto": they end with the owner, but daemons live on. This is the default.
+        "keep": they end with the owner, daemons too.
+        "wait": they count as the command.
+        "end": they are ended now.
+    spare_detached: Never end a descendant that has left the command's session (False).
+    cleanup: An argv that is run once when the command has ended, whatever the cause.
+    outcome_file: A path that gets the `Outcome` as JSON. `Outcome.read` loads it.
+    """
 
 class Popen(subprocess.Popen[AnyStr]):
+    """A `subprocess.Popen` that leaves nothing behind by accident, even if this process is killed.
+
+    It takes every argument of `subprocess.Popen`. `pid` is the command's own. It adds `process`,
+    `outcome` and `stop`.
+
+    Options of hermes_procid:
+
+    owner: A marker or `Process` whose death ends the command. By default that is this process.
+        False follows nobody.
+    parent_pid: In place of `owner`, the PID that should be the supervisor's parent.
+    grace: Seconds between a request to end and KILL (3).
+    stop_signal: The request to end, as a number or a name (TERM).
+    linger: Seconds to end by itself before any signal, as after the owner's death (2).
+    leftovers: What becomes of the processes that the command leaves when it exits by itself.
+        "auto": they end with the owner, but daemons live on. This is the default.
+        "keep": they end with the owner, daemons too.
+        "wait": they count as the command.
+        "end": they are ended now.
+    spare_detached: Never end a descendant that has left the command's session (False).
+    cleanup: An argv that is run once when the command has ended, whatever the cause.
+    outcome_file: A path that gets the `Outcome` as JSON. `Outcome.read` loads it.
+    """
     @property
-    def process(self) -> Process: ...
+    def process(self) -> Process:
+        """The command, pinned. It is there even if the command has ended."""
     @property
-    def outcome(self) -> Outcome | None: ...
+    def outcome(self) -> Outcome | None:
+        """How the command ended and what it left. `None` until there is a status."""
     @overload
     def __init__(
         self: Popen[str],
@@ -149,8 +238,16 @@ class Popen(subprocess.Popen[AnyStr]):
         errors: str | None = None,
         **options: Unpack[_PopenOptions],
     ) -> None: ...
-    def send_signal(self, sig: int | str) -> None: ...
-    def stop(self, grace: float | None = None) -> int: ...
+    def send_signal(self, sig: int | str) -> None:
+        """Send the command `sig`, a number or a name. After TERM or KILL, what it leaves ends."""
+    def stop(self, grace: float | None = None) -> int:
+        """End the command and all that it has started, daemons too, and return its status.
+
+        The command gets its stop signal, the grace and KILL. What it leaves then gets TERM, the
+        grace and KILL. After the command's exit, this ends what was kept.
+
+        grace: Seconds before each KILL, in place of those that the command was started with.
+        """
 
 @overload
 def run(
@@ -163,7 +260,32 @@ def run(
     encoding: str | None = None,
     errors: str | None = None,
     **options: Unpack[_RunOptions],
-) -> _Completed[str]: ...
+) -> _Completed[str]:
+    """`subprocess.run`, except that nothing is left behind by accident.
+
+    It takes every argument of `subprocess.run`, such as `input`, `capture_output`, `timeout` and
+    `check`. After a timeout or an exception such as Ctrl+C, the command and all that it started
+    have ended. The result, `TimeoutExpired` and `CalledProcessError` have an `outcome`, which says
+    how the command ended and what it left.
+
+    Options of hermes_procid:
+
+    owner: A marker or `Process` whose death ends the command. By default that is this process.
+        False follows nobody.
+    parent_pid: In place of `owner`, the PID that should be the supervisor's parent.
+    grace: Seconds between a request to end and KILL (3).
+    stop_signal: The request to end, as a number or a name (TERM).
+    linger: Seconds to end by itself before any signal, as after the owner's death (2).
+    leftovers: What becomes of the processes that the command leaves when it exits by itself.
+        "auto": they end with the owner, but daemons live on. This is the default.
+        "keep": they end with the owner, daemons too.
+        "wait": they count as the command.
+        "end": they are ended now.
+    spare_detached: Never end a descendant that has left the command's session (False).
+    cleanup: An argv that is run once when the command has ended, whatever the cause.
+    outcome_file: A path that gets the `Outcome` as JSON. `Outcome.read` loads it.
+    """
+
 @overload
 def run(
     args: _Args,
@@ -235,7 +357,27 @@ def check_output(
     encoding: str | None = None,
     errors: str | None = None,
     **options: Unpack[_CallOptions],
-) -> str: ...
+) -> str:
+    """`subprocess.check_output`: like `check_call`, but return the command's output.
+
+    Options of hermes_procid:
+
+    owner: A marker or `Process` whose death ends the command. By default that is this process.
+        False follows nobody.
+    parent_pid: In place of `owner`, the PID that should be the supervisor's parent.
+    grace: Seconds between a request to end and KILL (3).
+    stop_signal: The request to end, as a number or a name (TERM).
+    linger: Seconds to end by itself before any signal, as after the owner's death (2).
+    leftovers: What becomes of the processes that the command leaves when it exits by itself.
+        "auto": they end with the owner, but daemons live on. This is the default.
+        "keep": they end with the owner, daemons too.
+        "wait": they count as the command.
+        "end": they are ended now.
+    spare_detached: Never end a descendant that has left the command's session (False).
+    cleanup: An argv that is run once when the command has ended, whatever the cause.
+    outcome_file: A path that gets the `Outcome` as JSON. `Outcome.read` loads it.
+    """
+
 @overload
 def check_output(
     args: _Args,

@@ -99,9 +99,10 @@ def run(
 ) -> "subprocess.CompletedProcess[Any]":
     """`subprocess.run`, except that nothing is left behind by accident.
 
-    It takes every argument of `subprocess.run`. After a timeout or an exception such as Ctrl+C, the
-    command and all that it started have ended. The result, `TimeoutExpired` and
-    `CalledProcessError` have an `outcome`, which says how the command ended and what it left.
+    It takes every argument of `subprocess.run`, such as `input`, `capture_output`, `timeout` and
+    `check`. After a timeout or an exception such as Ctrl+C, the command and all that it started
+    have ended. The result, `TimeoutExpired` and `CalledProcessError` have an `outcome`, which says
+    how the command ended and what it left.
     """
     keywords = by_name(popenargs, keywords)
     add_pipes(keywords, input, capture_output)

@@ -1,5 +1,6 @@
 """Our options, checked and turned into arguments of `hermes-procid run`, which has the defaults."""
 
+import inspect
 import os
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
@@ -8,7 +9,6 @@ from .. import Process, _executable, _native, _owner_options, _Path, _words
 from .._process import plain as _plain
 
 _HELP = """
-
     Options of hermes_procid:
 
     owner: A marker or `Process` whose death ends the command. By default that is this process.
@@ -32,7 +32,7 @@ _Documented = TypeVar("_Documented")
 
 def takes_options(documented: _Documented) -> _Documented:
     """Add the options to a docstring, so that `help()` shows them wherever they apply."""
-    documented.__doc__ = (documented.__doc__ or "").rstrip() + _HELP
+    documented.__doc__ = "\n\n".join(map(inspect.cleandoc, [documented.__doc__ or "", _HELP]))
     return documented
 
 

@@ -213,7 +213,7 @@ class Popen(_Base):  # type: ignore[valid-type, misc]
         return stdout, stderr
 
     def send_signal(self, sig: int | str) -> None:
-        """Send the command a signal, by number or name. After TERM or KILL, what it leaves ends."""
+        """Send the command `sig`, a number or a name. After TERM or KILL, what it leaves ends."""
         keeper = self._started
         if self.returncode is None and not keeper.is_inherited:
             keeper.look()
@@ -234,6 +234,8 @@ class Popen(_Base):  # type: ignore[valid-type, misc]
 
         The command gets its stop signal, the grace and KILL. What it leaves then gets TERM, the
         grace and KILL. After the command's exit, this ends what was kept.
+
+        grace: Seconds before each KILL, in place of those that the command was started with.
         """
         if not self._started.is_inherited:
             take(self._started.stopping(grace))

@@ -1,0 +1,57 @@
+"""`help()` and an editor both give every option."""
+
+import ast
+import inspect
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+import hermes_procid as hp
+
+pytestmark = pytest.mark.any_system
+
+ROOT = Path(__file__).parents[1]
+SCRIPT = runpy.run_path(str(ROOT / "scripts/copy_docstrings.py"))
+LIKE_SUBPROCESS = [
+    "run",
+    "call",
+    "check_call",
+    "check_output",
+    "Popen",
+    "run_async",
+    "open_process",
+]
+
+
+def unmentioned(names, documented):
+    return [name for name in names if not re.search(rf"\b{name}\b", documented.__doc__)]
+
+
+@pytest.mark.parametrize(
+    "stub", SCRIPT["STUBS"], ids=lambda path: f"{path.parent.name}/{path.name}"
+)
+def test_a_stub_has_the_docstrings_that_help_shows(stub):
+    pairs = list(SCRIPT["documented"](stub))
+    assert pairs and [node.name for node, text in pairs if not text] == []
+    stale = [node.name for node, text in pairs if ast.get_docstring(node) != text]
+    assert stale == [], "run scripts/copy_docstrings.py"
+
+
+@pytest.mark.parametrize("name", [*LIKE_SUBPROCESS, "contained"])
+def test_a_call_that_starts_a_command_names_each_option_that_its_stub_accepts(name):
+    stub = ast.parse((ROOT / "python/hermes_procid/_running/__init__.pyi").read_bytes())
+    [options] = [node for node in stub.body if getattr(node, "name", "") == "_Options"]
+    assert unmentioned([field.target.id for field in options.body], getattr(hp, name)) == []
+
+
+def test_every_other_function_names_each_of_its_parameters():
+    public = [getattr(hp, name) for name in hp.__all__ if name not in LIKE_SUBPROCESS]
+    classes = [each for each in public if inspect.isclass(each)]
+    public += [getattr(cls, name) for cls in classes for name in vars(cls) if name[0] != "_"]
+    missing = {}
+    for function in filter(inspect.isfunction, public):
+        names = inspect.signature(function).parameters.keys() - {"self", "options"}
+        missing[function.__qualname__] = unmentioned(names, function)
+    assert len(missing) > 20 and {name: it for name, it in missing.items() if it} == {}

@@ -23,10 +23,17 @@ LIKE_SUBPROCESS = [
     "run_async",
     "open_process",
 ]
+STARTERS = [*LIKE_SUBPROCESS, "contained"]
 
 
-def unmentioned(names, documented):
-    return [name for name in names if not re.search(rf"\b{name}\b", documented.__doc__)]
+def options():
+    stub = ast.parse((ROOT / "python/hermes_procid/_running/__init__.pyi").read_bytes())
+    [fields] = [node.body for node in stub.body if getattr(node, "name", "") == "_Options"]
+    return [field.target.id for field in fields]
+
+
+def unmentioned(names, text):
+    return [name for name in names if not re.search(rf"\b{name}\b", text)]
 
 
 @pytest.mark.parametrize(
@@ -39,11 +46,17 @@ def test_a_stub_has_the_docstrings_that_help_shows(stub):
     assert stale == [], "run scripts/copy_docstrings.py"
 
 
-@pytest.mark.parametrize("name", [*LIKE_SUBPROCESS, "contained"])
-def test_a_call_that_starts_a_command_names_each_option_that_its_stub_accepts(name):
-    stub = ast.parse((ROOT / "python/hermes_procid/_running/__init__.pyi").read_bytes())
-    [options] = [node for node in stub.body if getattr(node, "name", "") == "_Options"]
-    assert unmentioned([field.target.id for field in options.body], getattr(hp, name)) == []
+@pytest.mark.parametrize("name", STARTERS)
+def test_help_explains_each_option_that_the_stub_accepts(name):
+    assert [each for each in options() if f"\n{each}: " not in getattr(hp, name).__doc__] == []
+
+
+@pytest.mark.slow
+def test_an_editor_that_reads_the_source_finds_each_call_and_its_options():
+    jedi = pytest.importorskip("jedi")
+    for name in STARTERS:
+        [found] = jedi.Script(f"import hermes_procid\nhermes_procid.{name}").infer()
+        assert unmentioned(options(), found.docstring(raw=True)) == [], name
 
 
 def test_every_other_function_names_each_of_its_parameters():
@@ -53,5 +66,5 @@ def test_every_other_function_names_each_of_its_parameters():
     missing = {}
     for function in filter(inspect.isfunction, public):
         names = inspect.signature(function).parameters.keys() - {"self", "options"}
-        missing[function.__qualname__] = unmentioned(names, function)
+        missing[function.__qualname__] = unmentioned(names, function.__doc__)
     assert len(missing) > 20 and {name: it for name, it in missing.items() if it} == {}

@@ -27,7 +27,8 @@ from ._process import terminate_trees
 from ._process import whole as _whole
 
 # `typing`, `warnings` or `collections.abc` would each cost more to import than all of this package.
-TYPE_CHECKING = False
+# Without the annotation, editors that use Jedi skip the first branch and do not know `run`.
+TYPE_CHECKING: bool = False
 if TYPE_CHECKING:
     from typing import Literal
 

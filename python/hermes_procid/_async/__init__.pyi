@@ -68,7 +68,8 @@ async def run_async(
     once all that it started has ended and `cleanup` has run. A second `task.cancel()` kills
     everything at once. It needs anyio, from the extra `async`.
 
-    Options of hermes_procid:
+    It also takes `owner`, `parent_pid`, `grace`, `stop_signal`, `linger`, `leftovers`,
+    `spare_detached`, `cleanup` and `outcome_file`.
 
     owner: A marker or `Process` whose death ends the command. By default that is this process.
         False follows nobody.
@@ -163,7 +164,8 @@ def open_process(
     output that is still unread, and waits. After an exception or a cancellation, it stops the
     command and waits until everything has ended. It needs anyio, from the extra `async`.
 
-    Options of hermes_procid:
+    It also takes `owner`, `parent_pid`, `grace`, `stop_signal`, `linger`, `leftovers`,
+    `spare_detached`, `cleanup` and `outcome_file`.
 
     owner: A marker or `Process` whose death ends the command. By default that is this process.
         False follows nobody.

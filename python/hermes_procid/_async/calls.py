@@ -24,6 +24,9 @@ async def run_async(
     It takes every argument of `subprocess.run`. A cancellation stops the command, and propagates
     once all that it started has ended and `cleanup` has run. A second `task.cancel()` kills
     everything at once. It needs anyio, from the extra `async`.
+
+    It also takes `owner`, `parent_pid`, `grace`, `stop_signal`, `linger`, `leftovers`,
+    `spare_detached`, `cleanup` and `outcome_file`.
     """
     keywords = by_name(popenargs, keywords)
     add_pipes(keywords, input, capture_output)
@@ -46,5 +49,8 @@ def open_process(*popenargs: Any, **keywords: Any) -> AbstractAsyncContextManage
     It takes every argument of `subprocess.Popen`. Leaving the block closes stdin, discards the
     output that is still unread, and waits. After an exception or a cancellation, it stops the
     command and waits until everything has ended. It needs anyio, from the extra `async`.
+
+    It also takes `owner`, `parent_pid`, `grace`, `stop_signal`, `linger`, `leftovers`,
+    `spare_detached`, `cleanup` and `outcome_file`.
     """
     return AsyncProcess._open(by_name(popenargs, keywords))

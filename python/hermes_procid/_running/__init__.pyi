@@ -77,7 +77,8 @@ def contained(
     timeout: End the command after that many seconds. The status is then 124.
     pidfile: Hold that PID file until the end. If it is taken, the status is 125.
 
-    Options of hermes_procid:
+    It also takes `owner`, `parent_pid`, `grace`, `stop_signal`, `linger`, `leftovers`,
+    `spare_detached`, `cleanup` and `outcome_file`.
 
     owner: A marker or `Process` whose death ends the command. By default that is this process.
         False follows nobody.
@@ -98,7 +99,8 @@ def contained(
 def call(args: _Args, bufsize: int = -1, **options: Unpack[_TextOptions]) -> int:
     """`subprocess.call`: run the command as `run` does, and return its status.
 
-    Options of hermes_procid:
+    It also takes `owner`, `parent_pid`, `grace`, `stop_signal`, `linger`, `leftovers`,
+    `spare_detached`, `cleanup` and `outcome_file`.
 
     owner: A marker or `Process` whose death ends the command. By default that is this process.
         False follows nobody.
@@ -119,7 +121,8 @@ def call(args: _Args, bufsize: int = -1, **options: Unpack[_TextOptions]) -> int
 def check_call(args: _Args, bufsize: int = -1, **options: Unpack[_TextOptions]) -> int:
     """`subprocess.check_call`: like `call`, but a failure raises `CalledProcessError`.
 
-    Options of hermes_procid:
+    It also takes `owner`, `parent_pid`, `grace`, `stop_signal`, `linger`, `leftovers`,
+    `spare_detached`, `cleanup` and `outcome_file`.
 
     owner: A marker or `Process` whose death ends the command. By default that is this process.
         False follows nobody.
@@ -143,7 +146,8 @@ class Popen(subprocess.Popen[AnyStr]):
     It takes every argument of `subprocess.Popen`. `pid` is the command's own. It adds `process`,
     `outcome` and `stop`.
 
-    Options of hermes_procid:
+    It also takes `owner`, `parent_pid`, `grace`, `stop_signal`, `linger`, `leftovers`,
+    `spare_detached`, `cleanup` and `outcome_file`.
 
     owner: A marker or `Process` whose death ends the command. By default that is this process.
         False follows nobody.
@@ -268,7 +272,8 @@ def run(
     have ended. The result, `TimeoutExpired` and `CalledProcessError` have an `outcome`, which says
     how the command ended and what it left.
 
-    Options of hermes_procid:
+    It also takes `owner`, `parent_pid`, `grace`, `stop_signal`, `linger`, `leftovers`,
+    `spare_detached`, `cleanup` and `outcome_file`.
 
     owner: A marker or `Process` whose death ends the command. By default that is this process.
         False follows nobody.
@@ -360,7 +365,8 @@ def check_output(
 ) -> str:
     """`subprocess.check_output`: like `check_call`, but return the command's output.
 
-    Options of hermes_procid:
+    It also takes `owner`, `parent_pid`, `grace`, `stop_signal`, `linger`, `leftovers`,
+    `spare_detached`, `cleanup` and `outcome_file`.
 
     owner: A marker or `Process` whose death ends the command. By default that is this process.
         False follows nobody.

@@ -103,6 +103,9 @@ def run(
     `check`. After a timeout or an exception such as Ctrl+C, the command and all that it started
     have ended. The result, `TimeoutExpired` and `CalledProcessError` have an `outcome`, which says
     how the command ended and what it left.
+
+    It also takes `owner`, `parent_pid`, `grace`, `stop_signal`, `linger`, `leftovers`,
+    `spare_detached`, `cleanup` and `outcome_file`.
     """
     keywords = by_name(popenargs, keywords)
     add_pipes(keywords, input, capture_output)
@@ -111,19 +114,31 @@ def run(
 
 @takes_options
 def call(*popenargs: Any, timeout: float | None = None, **keywords: Any) -> int:
-    """`subprocess.call`: run the command as `run` does, and return its status."""
+    """`subprocess.call`: run the command as `run` does, and return its status.
+
+    It also takes `owner`, `parent_pid`, `grace`, `stop_signal`, `linger`, `leftovers`,
+    `spare_detached`, `cleanup` and `outcome_file`.
+    """
     return _complete(by_name(popenargs, keywords), timeout, check=False, reads=False).returncode
 
 
 @takes_options
 def check_call(*popenargs: Any, timeout: float | None = None, **keywords: Any) -> int:
-    """`subprocess.check_call`: like `call`, but a failure raises `CalledProcessError`."""
+    """`subprocess.check_call`: like `call`, but a failure raises `CalledProcessError`.
+
+    It also takes `owner`, `parent_pid`, `grace`, `stop_signal`, `linger`, `leftovers`,
+    `spare_detached`, `cleanup` and `outcome_file`.
+    """
     return _complete(by_name(popenargs, keywords), timeout, check=True, reads=False).returncode
 
 
 @takes_options
 def check_output(*popenargs: Any, timeout: float | None = None, **keywords: Any) -> Any:
-    """`subprocess.check_output`: like `check_call`, but return the command's output."""
+    """`subprocess.check_output`: like `check_call`, but return the command's output.
+
+    It also takes `owner`, `parent_pid`, `grace`, `stop_signal`, `linger`, `leftovers`,
+    `spare_detached`, `cleanup` and `outcome_file`.
+    """
     for name in ("stdout", "check"):
         if name in keywords:
             raise ValueError(f"{name} argument not allowed, it will be overridden.")

@@ -9,8 +9,6 @@ from .. import Process, _executable, _native, _owner_options, _Path, _words
 from .._process import plain as _plain
 
 _HELP = """
-    Options of hermes_procid:
-
     owner: A marker or `Process` whose death ends the command. By default that is this process.
         False follows nobody.
     parent_pid: In place of `owner`, the PID that should be the supervisor's parent.
@@ -31,7 +29,7 @@ _Documented = TypeVar("_Documented")
 
 
 def takes_options(documented: _Documented) -> _Documented:
-    """Add the options to a docstring, so that `help()` shows them wherever they apply."""
+    """Explain the options after a docstring. It names them too, for editors that run no code."""
     documented.__doc__ = "\n\n".join(map(inspect.cleandoc, [documented.__doc__ or "", _HELP]))
     return documented
 
@@ -174,6 +172,9 @@ def contained(
 
     timeout: End the command after that many seconds. The status is then 124.
     pidfile: Hold that PID file until the end. If it is taken, the status is 125.
+
+    It also takes `owner`, `parent_pid`, `grace`, `stop_signal`, `linger`, `leftovers`,
+    `spare_detached`, `cleanup` and `outcome_file`.
     """
     ours = Options(options, timeout, pidfile)
     if options:

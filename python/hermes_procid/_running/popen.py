@@ -88,6 +88,9 @@ class Popen(_Base):  # type: ignore[valid-type, misc]
 
     It takes every argument of `subprocess.Popen`. `pid` is the command's own. It adds `process`,
     `outcome` and `stop`.
+
+    It also takes `owner`, `parent_pid`, `grace`, `stop_signal`, `linger`, `leftovers`,
+    `spare_detached`, `cleanup` and `outcome_file`.
     """
 
     _keeper: Keeper | None = None

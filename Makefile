@@ -96,7 +96,7 @@ lint-scripts:
 	scripts/lint-scripts.sh
 
 test-install: build
-	$(BIN)/python -m pytest tests/test_wheels.py tests/test_install.py -m "" $(ARGS)
+	$(BIN)/python -m pytest tests/distribution/test_wheels.py tests/distribution/test_install.py -m "" $(ARGS)
 
 test-windows:
 	scripts/test-windows.sh $(ARGS)

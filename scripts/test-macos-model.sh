@@ -24,6 +24,6 @@ install "$BUILT/hermes-procid" "$VENV/bin"
 XNU_PARENTS=$(mktemp -d)
 export XNU_PARENTS
 trap 'rm -r "$XNU_PARENTS"' EXIT
-# The tests of Hermes are for Linux, and the three files are about the wheel.
+# The tests of Hermes are for Linux, and those in tests/distribution are about the wheel.
 LD_PRELOAD=$ROOT/$BUILT/libxnu_preload.so "$VENV/bin/python" -m pytest -n 4 --ignore tests/hermes \
-    --ignore=tests/test_{wheels,install,pyinstaller}.py -m "not from_source and not any_system" "$@"
+    --ignore tests/distribution -m "not from_source and not any_system" "$@"

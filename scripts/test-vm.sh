@@ -12,8 +12,10 @@ UNUSED=(.venv/bin/{maturin,ruff} 'site-packages/*mypy*' site-packages/{debugpy,j
 # processes apart, which this kernel must do without pidfs. The tests that restrict a kernel further
 # are left out, and arguments replace the whole choice.
 (($#)) || set -- -k "not no_pidfd and not no_children_files and not 30_seconds" \
-    tests/test_{containers,identity,machine_id,process,races,reuse,strangers}.py \
-    tests/test_{run,supervisor,tags,tree,watch}.py
+    tests/identity/test_{containers,machine_id,pid_reuse,verdicts}.py \
+    tests/process/test_{no_signal_to_strangers,pinning,races,tags}.py \
+    tests/running/test_wrapper.py tests/supervise/test_supervised.py \
+    tests/tree/test_terminate_tree.py tests/watch
 
 # QEMU is unpacked, not installed: apt would remove a newer qemu-utils to make room for it.
 unpack_guest() {

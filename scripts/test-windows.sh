@@ -4,7 +4,7 @@
 source "$(dirname "$0")/rig.sh"
 
 PYTHON=$DOWNLOADS/windows-python-3.11
-# tests/test_install.py reads this variable too.
+# tests/distribution/test_install.py reads this variable too.
 export WHEELS=.cache/windows/wheel
 TOOLS=.cache/windows/tools
 # Not in the checkout: a prefix has a link to /, which cargo would follow.

@@ -1,7 +1,7 @@
 //! Is that still my process?
 //!
 //! The modules below are layers, and each imports only those listed before it.
-//! docs/architecture.md says what goes where, and tests/test_layers.py enforces the order.
+//! docs/architecture.md says what goes where, and tests/source/test_layers.py enforces the order.
 
 // The executable is built without the Python module, which alone uses some of the code.
 #![cfg_attr(not(feature = "python"), allow(dead_code))]

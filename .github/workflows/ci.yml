@@ -192,7 +192,7 @@ jobs:
               . /venv/bin/activate
               python -m pip install dist/*.whl
               python -m hermes_procid.selftest
-              python -m pytest tests/test_install.py
+              python -m pytest tests/distribution/test_install.py
               apk add bash coreutils procps util-linux
               python -m pytest -n 3 -m "not isolated and not slow" --ignore tests/hermes
             '

@@ -18,7 +18,7 @@ import pytest
 
 import hermes_procid
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 WHEELS = ROOT / os.environ.get("WHEELS", "dist")
 # An example whose first line is one of these comments is for those systems alone.
 SUITS_THIS_SYSTEM = {"# Linux": sys.platform == "linux", "# POSIX": os.name == "posix"}

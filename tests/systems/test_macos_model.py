@@ -22,7 +22,7 @@ FOREVER = 600
 WHOLE_TABLE = ("kern.proc.all", "proc_listpids")
 SUPERVISOR = functools.partial(hp.supervised, grace=0.05, linger=0)
 
-# With these, and those of test_survivors.py, each way of finding an orphan is the only one once.
+# With these, and those of the survivor matrix, each way of finding an orphan is the only one once.
 ESCAPERS = {
     "daemon": ["server=listen", "server/daemon=orphan,setsid,ignore"],
     "untagged_setsid": ["server=listen", "server/detached=setsid,untagged,ignore"],

@@ -16,7 +16,7 @@ from support.namespaces import CONTAINER
 
 pytestmark = pytest.mark.usefixtures("no_leaked_processes")
 
-EXAMPLE = str(Path(__file__).parents[1] / "examples" / "session_lease.py")
+EXAMPLE = str(Path(__file__).parents[2] / "examples" / "session_lease.py")
 example = SimpleNamespace(**runpy.run_path(EXAMPLE))
 
 

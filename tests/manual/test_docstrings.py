@@ -12,7 +12,7 @@ import hermes_procid as hp
 
 pytestmark = pytest.mark.any_system
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 SCRIPT = runpy.run_path(str(ROOT / "scripts/copy_docstrings.py"))
 LIKE_SUBPROCESS = [
     "run",

@@ -15,7 +15,7 @@ from support.waiting import wait_until
 
 pytestmark = pytest.mark.usefixtures("no_leaked_processes")
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
+EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 @pytest.fixture

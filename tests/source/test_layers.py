@@ -8,7 +8,7 @@ import pytest
 
 pytestmark = pytest.mark.any_system
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 CORE = {"model", "sys", "process"}
 MAY_IMPORT = {
     "model": set(),

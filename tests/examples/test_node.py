@@ -14,7 +14,7 @@ from hermes_procid import Process, __version__, process_marker
 from hermes_procid.testing import stale_marker
 from support.kernels import contained
 
-MODULE = Path(__file__).parents[1] / "examples/node/procid.mjs"
+MODULE = Path(__file__).parents[2] / "examples/node/procid.mjs"
 
 pytestmark = pytest.mark.any_system
 

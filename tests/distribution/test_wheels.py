@@ -13,7 +13,7 @@ import pytest
 from elftools.elf.elffile import ELFFile
 from macholib.MachO import MachO
 
-WHEELS = Path(__file__).parents[1] / os.environ.get("WHEELS", "dist")
+WHEELS = Path(__file__).parents[2] / os.environ.get("WHEELS", "dist")
 PROCESSORS = {
     "linux": {62: "x86_64", 183: "aarch64"},
     "macosx": {0x0100_0007: "x86_64", 0x0100_000C: "arm64"},

@@ -18,7 +18,7 @@ from support.waiting import wait_until
 pytest.importorskip("trio")
 pytestmark = [pytest.mark.linux, pytest.mark.isolated, pytest.mark.slow]
 
-README = (Path(__file__).parents[1] / "README.md").read_text("utf-8")
+README = (Path(__file__).parents[2] / "README.md").read_text("utf-8")
 
 # Each runs `argv` with captured output and a `timeout`, in the way that its own manual shows.
 CALLS = {

@@ -280,7 +280,8 @@ def test_a_fork_in_the_middle_of_any_call_can_use_the_library(actor, owner, tmp_
 @pytest.mark.skipif(not shutil.which("cc"), reason="it needs a C compiler")
 @pytest.mark.any_system
 def test_a_child_forked_while_a_watch_starts_can_start_threads(spawn, owner, tmp_path):
-    source, library = Path(__file__).parent / "support/slow_thread_start.c", tmp_path / "slow.so"
+    source = Path(__file__).parents[1] / "support/slow_thread_start.c"
+    library = tmp_path / "slow.so"
     subprocess.run(["cc", "-shared", "-fPIC", source, "-ldl", "-o", library], check=True)
     # Without its caches, glibc's allocator notices a double free. The last setting makes it put our
     # thread-local storage on the heap on every architecture.

@@ -1,6 +1,7 @@
 """Copy the installed package's docstrings into the stubs, which is where an editor reads them.
 
-Run it after `make quick`, with the Python of `.venv`. tests/manual/test_docstrings.py fails until then.
+Run it after `make quick`, with the Python of `.venv`.
+tests/manual/test_docstrings.py fails until then.
 """
 
 import ast

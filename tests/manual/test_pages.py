@@ -13,7 +13,7 @@ import pytest
 
 import hermes_procid
 
-ROOT = Path(__file__).resolve().parents[1]
+ROOT = Path(__file__).resolve().parents[2]
 PAGES = {page: page.read_text("utf-8") for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]}
 ONLY_ON = {"Linux": pytest.mark.linux("util-linux"), "POSIX": pytest.mark.posix("a POSIX shell")}
 # For each language, the file that a block is written to and the program that runs it.

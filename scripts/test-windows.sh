@@ -43,9 +43,9 @@ stamp=$VENV/tools.sha256
 if ! sha256sum --check --status "$stamp" 2>/dev/null; then
     rm -rf "$TOOLS"
     # Wine has no network. pip reads a dependency's conditions as Linux, so it would miss the last two.
-    mapfile -t hosts < <(grep -oE '(gevent|trio)[>=][^"]+' pyproject.toml)
+    gevent=$(grep -o 'gevent>=[^"]*' pyproject.toml)
     .cache/cross-tools/bin/python -m pip download --quiet --dest "$TOOLS" --group test \
-        "${hosts[@]}" cffi colorama --platform win_amd64 --python-version 3.11 --only-binary :all:
+        "$gevent" cffi colorama --platform win_amd64 --python-version 3.11 --only-binary :all:
     packages+=("$TOOLS"/*.whl)
 fi
 # Isolated, since pip's variables here hold Linux paths.

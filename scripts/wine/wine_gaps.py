@@ -17,6 +17,7 @@ GAPS = {
         "Wine never answers STATUS_PROCESS_IS_TERMINATING"
     ),
     "test_the_time_and_the_memory_are_those_of_the_whole_tree": "Wine's jobs keep no accounts",
+    "test_the_name_is_psutils": "psutil cannot read a name under Wine",
     "test_the_boot_and_the_unique_number_are_known": "Wine lacks PID 4 and sequence numbers",
 }
 
@@ -25,6 +26,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if reason := GAPS.get(item.originalname):
             item.add_marker(pytest.mark.skip(reason=reason))
+        elif "trio" in item.name:
+            item.add_marker(pytest.mark.skip(reason="trio needs SIO_BSP_HANDLE, which Wine lacks"))
 
 
 @pytest.hookimpl(wrapper=True)

@@ -242,7 +242,7 @@ def test_a_front_that_had_children_before_its_exec_signals_none_of_their_orphans
         assert state(stranger) and family.living() == []
 
 
-@pytest.mark.posix
+@pytest.mark.posix("handlers of TERM")
 def test_with_no_grace_what_ignores_term_is_reported_as_killed():
     with Kept("a", "a/b=ignore", "a/c=ignore,setsid") as family:
         family.popen.stop(0)

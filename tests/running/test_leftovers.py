@@ -177,7 +177,7 @@ def test_what_is_kept_costs_the_caller_no_descriptor_and_holds_none_of_its_pipes
     assert len(report.terminated) == 5
 
 
-@pytest.mark.posix
+@pytest.mark.posix("sessions")
 @pytest.mark.parametrize("spare_detached", [False, True])
 def test_stop_ends_a_daemon_that_has_outlived_its_keeper_unless_it_is_spared(
     sleeper, spare_detached

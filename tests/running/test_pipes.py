@@ -129,10 +129,9 @@ def test_the_rule(rule, options, advice):
     assert follow_advice(PipeRule(*rule), **options) == advice
 
 
-@pytest.mark.posix
 @pytest.mark.parametrize("module", [subprocess, hp])
 @pytest.mark.parametrize("stderr", [PIPE, subprocess.STDOUT])
 def test_a_pipe_reaches_eof_when_the_command_closes_it(module, stderr):
-    script = "echo said >&2; exec >&- 2>&-; read line"
-    with module.Popen(script, shell=True, stdin=PIPE, stdout=PIPE, stderr=stderr) as child:
-        assert ((child.stderr or child.stdout).read(), child.poll()) == (b"said\n", None)
+    argv = python("import os; os.write(2, b'said'); os.close(1); os.close(2); os.read(0, 1)")
+    with module.Popen(argv, stdin=PIPE, stdout=PIPE, stderr=stderr) as child:
+        assert ((child.stderr or child.stdout).read(), child.poll()) == (b"said", None)

@@ -15,6 +15,7 @@ import pytest
 import hermes_procid as hp
 from hermes_procid import Process, contained, process_marker, supervised
 from support import kernels
+from support.actors import Actor
 from support.commands import ENDED_BY_TERM, FOREVER, python
 from support.family import Family, Kept, ample_grace, command, state, wait_until
 
@@ -176,7 +177,8 @@ def test_in_any_phase_and_under_any_name_term_comes_once_and_the_cleanup_finishe
 
 
 def test_a_caller_below_a_supervisor_is_skipped(spawn):
-    parent = python("import subprocess, sys; subprocess.call(sys.argv[1:], stdin=0, stdout=1)")
+    options = f"stdin=0, stdout=1, env=os.environ | {Actor.successor()['venv']}"
+    parent = python(f"import os, subprocess, sys; subprocess.call(sys.argv[1:], {options})")
     caller = spawn([*parent, *contained(["-"], owner=False)[:-1]])
     report = caller("hp.Process(pid).terminate_tree().terminated", pid=caller.popen.pid)
     assert caller.popen.pid in report and caller.pid not in report

@@ -35,10 +35,7 @@ def launch(
     argv += ["--executable=--"] if os.fsdecode(program) == "--" else ["--executable", program]
     if not with_front:
         argv += ["--alone", *_placement(keywords)]
-    stderr = keywords.get("stderr")
-    stderr = keywords.get("stdout") if stderr == subprocess.STDOUT else stderr
-    if stderr == subprocess.PIPE and not options.needs_stderr:
-        argv.append("--quiet")
+    argv += options.quiet(keywords)
     passed = _passed_descriptors(keywords)
     executable = argv[0]
     ours, *keepers = socket_pair()

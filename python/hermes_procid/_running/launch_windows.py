@@ -31,7 +31,7 @@ def launch(
     keywords, number = dict(keywords), int.from_bytes(os.urandom(4)) >> 1
     shell, flags = keywords.pop("shell", False), keywords.get("creationflags", 0)
     command = _command(keywords.pop("args"), keywords.pop("executable", None), shell)
-    argv = [*options.argv(), "--channel", str(number)]
+    argv = [*options.argv(), *options.quiet(keywords), "--channel", str(number)]
     if flags & _CREATE_SUSPENDED:
         raise ValueError("CREATE_SUSPENDED would suspend the keeper, and not the command")
     if not with_front:
@@ -46,8 +46,9 @@ def launch(
     channel = Channel(_native._Pipe.serve(number))
     try:
         channel.starter = child = spawn([*argv, *command], **keywords)
-    except OSError as error:
-        if not os.path.isfile(argv[0]):
+    except BaseException as error:
+        channel.close()  # A keeper that was spawned all the same then starts no command.
+        if isinstance(error, OSError) and not os.path.isfile(argv[0]):
             raise RuntimeError(
                 f"hermes_procid cannot run its own executable {argv[0]}: {error.strerror}. "
                 "Reinstall the package."

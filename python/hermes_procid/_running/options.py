@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import subprocess
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
@@ -138,7 +139,13 @@ class Options:
             self._values["pidfile"] = _path("pidfile", pidfile)
         vars(self).update(self._values)
         # Whether the supervisor may have something to write there while the caller lives.
-        self.needs_stderr = bool(owner or self.cleanup or self.outcome_file)
+        self._needs_stderr = bool(owner or self.cleanup or self.outcome_file)
+
+    def quiet(self, keywords: dict[str, Any]) -> list[str]:
+        """The option by which the supervisor lets go of a stderr that the caller captures."""
+        stderr = keywords.get("stderr")
+        stderr = keywords.get("stdout") if stderr == subprocess.STDOUT else stderr
+        return ["--quiet"] * (stderr == subprocess.PIPE and not self._needs_stderr)
 
     def argv(self) -> list[str]:
         """The supervisor's argv, up to the command."""

@@ -129,7 +129,10 @@ impl<'a> Roster<'a> {
         let strays = self.target.strays.as_ref().map_or(Ok(Vec::new()), |find| find())?;
         for ((orphan, status), above) in orphans.chain(strays.into_iter().map(|it| (it, None))) {
             let parent = status.and_then(|status| self.find(status.parent?));
-            if !parent.is_some_and(|parent| self.members[parent].children.contains(&orphan.pid())) {
+            let is_listed =
+                parent.is_some_and(|it| self.members[it].children.contains(&orphan.pid()));
+            // On Windows an orphan still names the parent that ended before we could identify it.
+            if cfg!(windows) || !is_listed {
                 self.admit((orphan, status), above)?;
                 at = self.walk_from(at, &mut family, stops.as_deref_mut())?;
             }

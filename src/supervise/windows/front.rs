@@ -6,16 +6,16 @@
 use std::io;
 use std::process::Command;
 
-use super::{exit_code, launch};
+use super::{exit_code, launch, release_streams};
 use crate::model::message::{Reply, Request};
 use crate::model::pid::Pid;
 use crate::process::channel::Channel;
 use crate::process::wait::Deadline;
-use crate::supervise::OWN_FAILURE;
+use crate::supervise::{OWN_FAILURE, Plan};
 use crate::sys::{self, Stream};
 
 /// Returns the exit status.
-pub fn run() -> io::Result<i32> {
+pub fn run(plan: &Plan) -> io::Result<i32> {
     // The keeper is on our console and in our process group, so it gets each event itself.
     sys::on_console_signal(|_| {})?;
     let (argv, (ours, keepers)) = (sys::own_argv()?, Stream::pair()?);
@@ -25,7 +25,7 @@ pub fn run() -> io::Result<i32> {
     };
     let mut keeper = launch::spawn(&argv[0], 0, prepare)?;
     drop(keepers);
-    sys::release_streams();
+    release_streams(plan);
 
     let mut channel = Channel::new(ours);
     while let Some(reply) = channel.await_message(Deadline::NEVER, Some) {

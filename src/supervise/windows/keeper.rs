@@ -63,7 +63,7 @@ pub fn run(
     })?;
     Job::enclose_children()?;
     let all = outcome_file::replacing(plan.outcome_file.as_deref(), || Descendants::start(plan))?;
-    sys::release_streams();
+    super::release_streams(plan);
 
     let mut desk = Desk::new(plan, Lifecycle::new(plan.rules), Instant::now(), listener);
     if let Some(mut caller) = caller.take() {

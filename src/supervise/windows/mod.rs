@@ -30,7 +30,7 @@ use crate::sys::{self, Stream};
 pub fn run(plan: &Plan) -> i32 {
     sys::stop_streams_being_inherited();
     let is_front = plan.rules.mode == Mode::Run && !plan.is_alone && plan.front.is_none();
-    let status = if is_front { front::run() } else { become_keeper(plan) };
+    let status = if is_front { front::run(plan) } else { become_keeper(plan) };
     status.unwrap_or_else(|error| fail(OWN_FAILURE, format_args!("cannot start a keeper: {error}")))
 }
 
@@ -48,6 +48,14 @@ fn become_keeper(plan: &Plan) -> io::Result<i32> {
     let kept = keeper::run(plan, front, &mut caller, owner, &mut pidfile);
     pidfile.into_iter().for_each(|pidfile| pidfile.release());
     Ok(kept.map_or_else(|failure: Failure| failure.report(plan, caller.as_mut()), exit_code))
+}
+
+/// Call it once the child has its copies, so that a reader sees the EOF when the command closes one.
+fn release_streams(plan: &Plan) {
+    sys::release_streams();
+    if plan.is_quiet {
+        sys::release_piped_stderr();
+    }
 }
 
 fn exit_code(ending: Ending) -> i32 {

@@ -67,7 +67,7 @@ impl Descendants {
             has_exited: false,
             has_own_group,
             heir: None,
-            told: None,
+            told: Vec::new(),
             cleanup: None,
         })
     }

@@ -263,7 +263,7 @@ impl Step<'_> {
                 }
             }
 
-            (Event::OwnerGone, _) if !life.owner_gone => self.after_owner(),
+            (Event::OwnerGone, _) => self.after_owner(),
             (Event::Stop { grace, timeout }, _) => {
                 // The client's timeout also runs while it reads what the leftovers write.
                 life.cause = life.cause.or(timeout.then_some(Reason::Timeout));
@@ -323,8 +323,10 @@ impl Step<'_> {
             self.life.interruption = Some((signal, None));
             self.actions.push(Action::Send(Order::Signal(signal)));
         }
-        while is_due(self.life.phase_end()) {
+        // Times of zero can pass several phases at once, but never more than there are.
+        for _ in 0..=Phase::Over as usize {
             match self.life.phase {
+                _ if !is_due(self.life.phase_end()) => break,
                 Phase::Lingering => self.ask(),
                 Phase::Stopping => {
                     self.actions.push(Action::Send(Order::Kill));
@@ -404,7 +406,8 @@ impl Step<'_> {
         if life.is_alive() || (has_just_exited && !life.taken && life.cause.is_none()) {
             life.cause.get_or_insert(Reason::OwnerGone);
             // A server's leftovers end anyway, and keep their time to do so by themselves.
-            life.must_end_all |= life.rules.mode == Mode::Run && !life.has_let_go;
+            let is_ending_already = life.has_let_go && life.phase != Phase::Settling;
+            life.must_end_all |= life.rules.mode == Mode::Run && !is_ending_already;
         }
         match life.phase {
             Phase::Running | Phase::Waiting => self.linger(Phase::Lingering),

@@ -158,7 +158,7 @@ fn transitions(phase: Phase) -> Vec<(&'static str, Phase, Vec<Action>)> {
         ],
         Settling => vec![
             ("cleared", Cleaning, vec![StartCleanup]),
-            ("stop terminating int term deadline", Clearing, clear()),
+            ("owner stop terminating int term deadline", Clearing, clear()),
             ("hurry", Clearing, hurried()),
         ],
         Clearing => vec![

@@ -65,7 +65,7 @@ fn each_wait_takes_its_own_time() {
     assert_eq!(story.life.cleanup_ending(), Some(Ending::Exited(OWN_FAILURE)));
     let story = story.after(&[Tick, Event::CleanupExited(Ending::Signalled(TERM)), CLEANED]);
     assert_eq!(story.life.cleanup_ending(), Some(Ending::Signalled(TERM)));
-    assert_eq!(plain(Leftovers::Auto).after(&[EXIT]).life.cleanup_ending(), None);
+    assert_eq!(plain(Leftovers::Auto).after(&[EXIT, CLEANED]).life.cleanup_ending(), None);
 }
 
 #[test]
@@ -83,6 +83,8 @@ fn a_clients_grace_replaces_ours_and_a_later_one_only_shortens_it() {
     story.then(stop_with(SHORT));
     assert_eq!(story.life.deadline(), Some(SHORT));
     assert_eq!(story.then(KILLED), [EndLeftovers { whom: Whom::Scope, grace: SHORT, told: false }]);
+    // No request hurries the end of a `cleanup`.
+    assert_eq!(in_phase(Cleaning).after(&[CLEANED]).then(stop_with(SHORT)), []);
 }
 
 #[test]
@@ -107,9 +109,12 @@ fn an_exit_just_before_the_owners_death_counts_as_one_with_it() {
             story.now = Duration::from_millis(gap);
             let is_sudden = story.then(OwnerGone) == [end(Whom::Scope)];
             assert_eq!(story.life.reason(), reason);
-            assert_eq!(is_sudden, gap == 100 && leftovers == Leftovers::Auto);
+            assert_eq!(is_sudden, gap == 100);
+            assert_eq!(story.life.phase(), if is_sudden { Clearing } else { Settling });
         }
     }
+    let mut cleared = plain(Leftovers::Wait).after(&[EXIT, Cleared]);
+    assert_eq!(cleared.then(OwnerGone), [Record]);
 }
 
 #[test]
@@ -132,6 +137,8 @@ fn a_signal_to_the_keeper_is_passed_on_after_the_linger_and_never_leads_to_kill(
     assert_eq!(story.life.deadline(), None);
     assert_eq!(story.clone().after(&[Interrupted(2)]).sleep(), [Send(Order::Signal(2))]);
     assert_eq!(story.then(EXIT), [end(Whom::Scope)]);
+    let too_late = in_phase(Cleaning).after(&[Interrupted(TERM), CLEANED, Cleared]);
+    assert_eq!(too_late.life.phase(), Keeping);
 }
 
 #[test]
@@ -155,6 +162,8 @@ fn a_server_is_asked_together_with_its_tree_and_its_leftovers_linger() {
 fn while_terminate_tree_is_at_work_nobody_is_asked_twice_and_no_cleanup_starts() {
     let paused = |leftovers, events| Story::new(rules(leftovers)).after(events).after(&[Pause]);
     assert_eq!(paused(Leftovers::Auto, &[]).then(STOP), []);
+    let told = EndLeftovers { whom: Whom::Scope, grace: GRACE, told: true };
+    assert_eq!(paused(Leftovers::Auto, &[STOP]).then(EXIT), [told]);
     for mut story in [paused(Leftovers::Auto, &[OwnerGone]), paused(Leftovers::End, &[EXIT])] {
         assert_eq!(story.life.deadline(), None);
         story.now = GRACE;
@@ -175,6 +184,7 @@ fn what_terminate_tree_has_spared_falls_under_the_supervisors_own_rules() {
     for (leftovers, events, phase) in [
         (Leftovers::Auto, &[Pause, EXIT, spare][..], Keeping),
         (Leftovers::Wait, &[Pause, EXIT, spare], Waiting),
+        (Leftovers::Wait, &[Pause, EXIT, OwnerGone, spare], Settling),
         (Leftovers::End, &[Pause, EXIT, spare], Settling),
         (Leftovers::Auto, &[Terminating, Pause, EXIT, spare], Settling),
     ] {

@@ -247,3 +247,19 @@ def test_with_no_grace_what_ignores_term_is_reported_as_killed():
     with Kept("a", "a/b=ignore", "a/c=ignore,setsid") as family:
         family.popen.stop(0)
         assert family.fates() == {"a/b": "killed", "a/c": "killed"}
+
+
+@pytest.mark.posix
+def test_ctrl_c_just_after_the_fork_leaves_no_process_and_no_zombie(actor):
+    code = """
+        import psutil
+        fork_exec = subprocess._fork_exec
+        def interrupted(*arguments):
+            fork_exec(*arguments)
+            raise KeyboardInterrupt
+        subprocess._fork_exec = interrupted
+        try: hp.run(["sleep", "600"])
+        except KeyboardInterrupt: left = len(psutil.Process().children())
+        left
+    """
+    assert actor(code) == 0

@@ -372,3 +372,10 @@ def test_an_idle_supervisor_never_wakes(assigned):
     with Kept("a", process_group=0, assigned=assigned) as family:
         ours = {each.pid for each in psutil.Process().children(recursive=True)} - {family["a"]}
         assert falls_asleep(*ours)
+
+
+@pytest.mark.posix
+def test_a_wait_returns_at_once_if_another_thread_has_just_taken_the_outcome():
+    with Popen(python("")) as child:
+        child.wait()
+        assert child._keeper.channel.wait(FOREVER, (), ()) == set()

@@ -68,11 +68,9 @@ def _complete(
 ) -> "subprocess.CompletedProcess[Any]":
     keeper, exchange = start(Options(keywords, timeout), keywords), None
     try:
-        child = keeper.child
-        stdin, *outputs = (
-            it if reads else None for it in (child.stdin, child.stdout, child.stderr)
-        )
         try:
+            streams = [keeper.child.stdin, keeper.child.stdout, keeper.child.stderr]
+            stdin, *outputs = (stream if reads else None for stream in streams)
             exchange = Exchange(keeper, stdin, outputs, input)
             exchange.proceed()
             keeper.take_when_ready()

@@ -142,12 +142,14 @@ class Channel:
         try:
             self.close()
         except Exception:
-            self._socket.detach()
+            if hasattr(self, "_socket"):
+                self._socket.detach()
 
     def wait(self, seconds: float, readers: Collection[int], writers: Collection[int]) -> set[int]:
         """Wait for a reply, or for one of those descriptors. Returns those that are ready."""
         with self.borrowed() as fd:
-            if fd is None and not self.replies.is_over:
+            # Another thread may have ended the conversation since the caller last looked.
+            if fd is None and not (self.replies.is_over and (readers or writers)):
                 return set()
             return wait_for([*readers] if fd is None else [*readers, fd], writers, seconds)
 

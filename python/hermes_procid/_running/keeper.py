@@ -50,12 +50,12 @@ class Keeper:
         self.waiters: list[None] = []
         # Emptied by the one caller who settles the outcome.
         self._unsettled = [None]
+        timeout = options.timeout
+        self.deadline = math.inf if timeout is None else time.monotonic() + timeout
         self.child, self.channel, self._program = launch(
             options, keywords, spawn or plain_popen(), with_front=with_front
         )
         self.replies = self.channel.replies
-        timeout = options.timeout
-        self.deadline = math.inf if timeout is None else time.monotonic() + timeout
 
     @property
     def is_inherited(self) -> bool:

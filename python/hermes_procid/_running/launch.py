@@ -5,6 +5,7 @@ import contextlib
 import errno
 import fcntl
 import itertools
+import math
 import os
 import posix
 import subprocess
@@ -13,6 +14,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+from .. import Process, _native
 from .channel import Channel, socket_pair
 from .options import Options
 from .plain import Spawn
@@ -39,7 +41,7 @@ def launch(
     passed = _passed_descriptors(keywords)
     executable = argv[0]
     ours, *keepers = socket_pair()
-    channel, child = Channel(ours), None
+    channel, is_spawned = Channel(ours), False
     try:
         argv += ["--channel", str(keepers[0])]
         if keywords.get("user") is not None and os.path.exists("/proc/self/fd"):
@@ -51,6 +53,8 @@ def launch(
             keywords["preexec_fn"] = fork.with_front if with_front else fork.alone
         keywords |= {"close_fds": True, "pass_fds": (*passed, *keepers)}
         child = spawn([*argv, "--", *command], **keywords)
+        _close_each(keepers)
+        is_spawned = True
         return child, channel, program
     except OSError as error:
         if error.filename in (executable, argv[0]) and error.errno in _CANNOT_RUN:
@@ -62,12 +66,30 @@ def launch(
             error.filename = program
         raise
     finally:
-        if child is None:
-            # After Ctrl+C the keeper may have been spawned all the same.
-            channel.send("stop", {"grace": None, "timeout": False})
-            channel.close()  # Or the exception's traceback would keep it open.
-        for fd in keepers:
-            os.close(fd)
+        if not is_spawned:
+            _close_each(keepers)
+            _call_off(channel)
+
+
+def _close_each(fds: list[int]) -> None:
+    while fds:
+        os.close(fds.pop())
+
+
+def _call_off(channel: Channel) -> None:
+    """Ctrl+C can interrupt `subprocess` after its fork, and leave a keeper that nobody knows of."""
+    with contextlib.closing(channel):
+        channel.send("stop", {"grace": None, "timeout": False})
+        channel.send("await")
+        while not channel.replies.is_over:
+            channel.wait(math.inf, (), ())
+            channel.receive()
+    if channel.replies.keeper:
+        keeper = Process._reported(channel.replies.keeper)
+        with contextlib.suppress(OSError):
+            _native._reap_later(keeper.pid)
+            keeper.wait_gone(0 if channel.replies.stays else 1)
+        _native._reap_ended()
 
 
 def _open_above_stdio(path: str) -> int:

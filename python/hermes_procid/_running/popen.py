@@ -212,6 +212,7 @@ class Popen(_Base):  # type: ignore[valid-type, misc]
             is_done = self._exchange.proceed(deadline) and self._status(deadline) is not None
         if not is_done:
             raise subprocess.TimeoutExpired(self.args, timeout or 0, *self._exchange.so_far())
+        self.wait()  # It returns at once. As in `subprocess`, a subclass may count on the call.
         stdout, stderr = self._exchange.results()
         return stdout, stderr
 

@@ -18,6 +18,9 @@ GAPS = {
     ),
     "test_the_time_and_the_memory_are_those_of_the_whole_tree": "Wine's jobs keep no accounts",
     "test_the_name_is_psutils": "psutil cannot read a name under Wine",
+    "test_the_readmes_examples_and_the_executable_run_in_a_new_venv": (
+        "it downloads anyio, and Wine runs without a network"
+    ),
     "test_the_boot_and_the_unique_number_are_known": "Wine lacks PID 4 and sequence numbers",
 }
 

@@ -107,7 +107,8 @@ def _serving(wrap: Wrap) -> Iterator[tuple[int, list[psutil.Process], psutil.Pro
     (questions, ask), (answers, answer) = os.pipe(), os.pipe()
     if (owner := os.fork()) == 0:
         try:
-            subprocess.Popen(wrap(SERVER), stdin=questions, stdout=answer, start_new_session=True)
+            streams = {"stdin": questions, "stdout": answer, "stderr": subprocess.DEVNULL}
+            subprocess.Popen(wrap(SERVER), start_new_session=True, **streams)
             os.execvp("sleep", ["sleep", "600"])
         finally:
             os._exit(1)

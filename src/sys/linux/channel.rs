@@ -14,7 +14,7 @@ use crate::model::pid::Pid;
 /// An abstract socket, which goes with its process. Containers may share a network namespace, so the
 /// name holds the PID namespace too.
 pub fn channel_address(pid: Pid) -> io::Result<SocketAddr> {
-    let namespace = super::system()?.namespace.unwrap_or(0);
+    let namespace = super::system::namespace_number()?;
     SocketAddr::from_abstract_name(format!("hermes-procid/{namespace}/{pid}"))
 }
 

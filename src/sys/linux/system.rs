@@ -30,6 +30,12 @@ fn read() -> io::Result<System> {
     Ok(System { os: Os::Linux, machine, boot, namespace })
 }
 
+/// The number of our PID namespace, or 0, without the other reads of `system`, which would delay a
+/// command's start.
+pub(super) fn namespace_number() -> io::Result<u64> {
+    Ok(namespace()?.filter(|inode| *inode >= FIRST_NAMESPACE).unwrap_or(0))
+}
+
 /// A container's image may bring `/etc/machine-id` along, the same on every host that runs it. So
 /// outside the initial PID namespace, the id counts only if it is on a known local file system.
 fn machine_id(in_initial_namespace: bool) -> io::Result<Option<u64>> {

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 from collections import Counter
+from subprocess import PIPE
 
 import psutil
 
@@ -55,7 +56,7 @@ def run(rounds: int) -> Counter[str]:
     tally: Counter[str] = Counter()
     for _ in range(rounds):
         mishap, delay = random.choice(MISHAPS), random.uniform(1e-6, LONGEST_DELAY)
-        with subprocess.Popen(["sh", "-c", TREE], stdout=-1, start_new_session=True) as root:
+        with subprocess.Popen(["sh", "-c", TREE], stdout=PIPE, start_new_session=True) as root:
             assert root.stdout and root.stdout.read(3) == b"\n" * 3
             members = [top := psutil.Process(root.pid), *top.children(recursive=True)]
             argv = [sys.executable, "-c", CALLER, str(root.pid), mishap, str(delay)]

@@ -8,6 +8,7 @@ import sys
 import psutil
 import pytest
 
+from hermes_procid import process_marker
 from support import isolation, libc
 from support.actors import Actor
 from support.target import LINUX, MACOS
@@ -65,6 +66,12 @@ def spawn():
 @pytest.fixture
 def actor(spawn):
     return spawn()
+
+
+@pytest.fixture
+def owner(sleeper):
+    """The marker of `sleeper`."""
+    return process_marker(sleeper.pid)
 
 
 @pytest.fixture

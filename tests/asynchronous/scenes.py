@@ -9,11 +9,11 @@ import psutil
 import pytest
 
 from hermes_procid import find_tagged, tagged_env
-from support.actors import PYTHON
+from support.commands import FOREVER
 from support.target import MACOS
 from support.waiting import PATIENCE
 
-FOREVER = 600
+IDLE = "while :; do sleep 0.01; done"
 
 
 def with_loop(loop, *others):
@@ -24,10 +24,6 @@ def with_loop(loop, *others):
 on_asyncio = pytest.mark.parametrize(
     "loop", [*map(with_loop, ["asyncio", "uvloop"])], indirect=True
 )
-
-
-def python(code, *arguments):
-    return [PYTHON, "-ISc", code, *map(str, arguments)]
 
 
 async def until(condition):

@@ -13,10 +13,10 @@ import pytest
 
 import hermes_procid as hp
 from hermes_procid import open_process, run_async
-from support.commands import in_the_background
+from support.commands import FOREVER, in_the_background, python
 from support.waiting import wait_until
 
-from .scenes import FOREVER, python, until
+from .scenes import until
 
 in_each_loop = pytest.mark.usefixtures("loop")
 posix = pytest.mark.posix

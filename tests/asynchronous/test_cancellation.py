@@ -15,17 +15,17 @@ import anyio
 import pytest
 
 from hermes_procid import Process, open_process, run_async
+from support.commands import FOREVER
 from support.usage import spare_descriptors
 from support.waiting import wait_until
 
-from .scenes import FOREVER, WAYS, every_way, on_asyncio, until
+from .scenes import IDLE, WAYS, every_way, on_asyncio, until
 
 pytestmark = [pytest.mark.posix("handlers of TERM"), pytest.mark.usefixtures("loop")]
 
 # For each moment of a command's life: a script that stays there, and further options.
 # `hold end` is a clean-up that lasts until the test releases it.
 SLOW_TO_END = "trap 'hold end; exit' TERM"
-IDLE = "while :; do sleep 0.01; done"
 MOMENTS = {
     "running": (f"{SLOW_TO_END}; sleep 600 & reach moment; wait", {}),
     "leftover holds the pipe": (f"({SLOW_TO_END}; reach moment; {IDLE}) &", {}),

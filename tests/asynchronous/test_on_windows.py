@@ -7,10 +7,10 @@ import anyio
 import pytest
 
 from hermes_procid import open_process, run_async
-from support.commands import appends, in_the_background
+from support.commands import appends, in_the_background, python
 from support.family import ample_grace, command
 
-from .scenes import every_way, python, until
+from .scenes import every_way, until
 
 pytestmark = [pytest.mark.windows, pytest.mark.usefixtures("loop")]
 

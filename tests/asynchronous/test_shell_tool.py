@@ -3,18 +3,18 @@
 import runpy
 import subprocess
 import sys
-from pathlib import Path
 
 import anyio
 import pytest
 
+from support.checkout import EXAMPLES
 from support.waiting import wait_until
 
 from .scenes import until
 
 pytestmark = pytest.mark.posix("a POSIX shell")
 
-EXAMPLE = str(Path(__file__).parents[2] / "examples" / "shell_tool.py")
+EXAMPLE = str(EXAMPLES / "shell_tool.py")
 ShellTool = runpy.run_path(EXAMPLE)["ShellTool"]
 
 

@@ -8,12 +8,11 @@ import anyio
 import pytest
 
 from hermes_procid import Process
+from support.commands import FOREVER
 
-from .scenes import FOREVER, every_way, on_asyncio
+from .scenes import IDLE, every_way, on_asyncio
 
 pytestmark = pytest.mark.usefixtures("loop")
-
-IDLE = "while :; do sleep 0.01; done"
 
 
 @contextlib.asynccontextmanager

@@ -15,6 +15,7 @@ import pytest
 from hermes_procid import check, process_marker, stable_start_time
 from hermes_procid.testing import stale_marker
 from support import seccomp
+from support.commands import captured
 from support.family import Family, ample_grace
 from support.forks import Decoy, in_fork
 from support.kernels import RESTRICTIONS, contained, every_kernel, kernel  # noqa: F401
@@ -30,8 +31,7 @@ both_forms = pytest.mark.parametrize("form", [EXECUTABLE, MODULE], ids=["executa
 
 
 def cli(*words, form=EXECUTABLE):
-    done = subprocess.run([*form, *map(str, words)], capture_output=True, text=True)
-    return done.returncode, done.stdout, done.stderr
+    return captured([*form, *map(str, words)])
 
 
 @both_forms

@@ -17,9 +17,8 @@ from pathlib import Path
 import pytest
 
 import hermes_procid
+from support.checkout import ROOT, WHEELS
 
-ROOT = Path(__file__).parents[2]
-WHEELS = ROOT / os.environ.get("WHEELS", "dist")
 # An example whose first line is one of these comments is for those systems alone.
 SUITS_THIS_SYSTEM = {"# Linux": sys.platform == "linux", "# POSIX": os.name == "posix"}
 

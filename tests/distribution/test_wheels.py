@@ -2,7 +2,6 @@
 
 import email
 import io
-import os
 import re
 import struct
 import zipfile
@@ -13,7 +12,8 @@ import pytest
 from elftools.elf.elffile import ELFFile
 from macholib.MachO import MachO
 
-WHEELS = Path(__file__).parents[2] / os.environ.get("WHEELS", "dist")
+from support.checkout import WHEELS
+
 PROCESSORS = {
     "linux": {62: "x86_64", 183: "aarch64"},
     "macosx": {0x0100_0007: "x86_64", 0x0100_000C: "arm64"},

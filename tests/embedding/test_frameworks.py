@@ -12,17 +12,13 @@ import sys
 import textwrap
 import types
 import typing
+from subprocess import DEVNULL, PIPE
 
 import pytest
 
 import hermes_procid
 from hermes_procid import Process, getppid_watch
-
-
-def run(code, *arguments):
-    argv = [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
-    done = subprocess.run(argv, capture_output=True, text=True, timeout=60)
-    return done.returncode, done.stdout, done.stderr
+from support.commands import run_python
 
 
 def needs(module):
@@ -39,7 +35,7 @@ def test_blocking_calls_work_in_a_finalizer_at_exit(sleeper, call):
                 write(1, b"done" if self.process.{call} else b"wrong")
         server = Server()
     """
-    assert run(code, sleeper.pid) == (0, "done", "")
+    assert run_python(code, sleeper.pid) == (0, "done", "")
 
 
 @needs("gevent")
@@ -63,7 +59,7 @@ def test_callbacks_are_called_under_gevent(sleeper, watch, imported_first):
             if called: break
         print(called)
     """
-    assert run(code, sleeper.pid) == (0, "[True]\n", "")
+    assert run_python(code, sleeper.pid) == (0, "[True]\n", "")
 
 
 @needs("gevent")
@@ -74,13 +70,14 @@ def test_run_works_under_gevent(module):
         from gevent import monkey; monkey.patch_all()
         from subprocess import TimeoutExpired
         from {module} import run
-        print(run("echo early", shell=True, stdout=-1, text=True, timeout=60).stdout, end="")
+        from subprocess import PIPE
+        print(run("echo early", shell=True, stdout=PIPE, text=True, timeout=60).stdout, end="")
         try:
             run([{sys._base_executable!r}, "-ISc", "import time; time.sleep(600)"], timeout=0.05)
         except TimeoutExpired:
             print("late")
     """
-    assert run(code) == (0, "early\nlate\n", "")
+    assert run_python(code) == (0, "early\nlate\n", "")
 
 
 @needs("trio")
@@ -165,7 +162,7 @@ def test_daemon_threads_that_pass_slow_objects_do_not_abort_the_exit(call):
         for _ in range(4): threading.Thread(target=work, daemon=True).start()
         inside.wait()
     """
-    assert run(code) == (0, "", "")
+    assert run_python(code) == (0, "", "")
 
 
 def test_numbers_of_other_types_count_as_their_value():
@@ -230,7 +227,7 @@ def test_an_import_in_a_subinterpreter_does_not_break_the_main_one(sleeper):
         process.terminate_tree()
         print(called.wait(20))
     """
-    assert run(code, sleeper.pid) == (0, "True\n", "")
+    assert run_python(code, sleeper.pid) == (0, "True\n", "")
 
 
 POOL = """
@@ -253,7 +250,7 @@ if __name__ == "__main__":
 def test_a_pools_workers_end_with_the_application_only_if_watched(tmp_path, method, kind):
     (script := tmp_path / "pool.py").write_text(POOL)
     argv = [sys.executable, script, method, kind]
-    with subprocess.Popen(argv, stdin=-1, stdout=-1, stderr=-3) as app:
+    with subprocess.Popen(argv, stdin=PIPE, stdout=PIPE, stderr=DEVNULL) as app:
         worker = Process(int(app.stdout.readline()))
         app.kill()
     ended = worker.wait_gone(20 if kind == "watched" else 0.2)

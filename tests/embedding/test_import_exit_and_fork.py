@@ -5,13 +5,12 @@ import platform
 import shutil
 import signal
 import subprocess
-import sys
-from pathlib import Path
 
 import psutil
 import pytest
 
-from hermes_procid import process_marker
+from support.checkout import ROOT
+from support.commands import run_python
 from support.waiting import wait_until
 
 # Every call that identifies, down its good and its bad paths.
@@ -43,16 +42,6 @@ def state():
 """
 
 
-@pytest.fixture
-def owner(sleeper):
-    return process_marker(sleeper.pid)
-
-
-def run(code, *args):
-    done = subprocess.run([sys.executable, "-c", code, *args], input=b"", capture_output=True)
-    return done.returncode, done.stdout.decode(), done.stderr.decode()
-
-
 def test_import_and_identity_leave_no_thread_handler_descriptor_or_output(tmp_path):
     code = f"""{STATE}
 witness, before = sys.argv[1], state()
@@ -60,7 +49,7 @@ import hermes_procid as hp
 {IDENTIFY}
 assert state() == before, (before, state())
 """
-    assert run(code, tmp_path / "witness") == (0, "", "")
+    assert run_python(code, tmp_path / "witness") == (0, "", "")
 
 
 def test_import_brings_in_no_other_module():
@@ -70,7 +59,7 @@ before = set(sys.modules)
 import hermes_procid
 print([name for name in set(sys.modules) - before if not name.startswith("hermes_procid")], end="")
 """
-    assert run(code) == (0, "[]", "")
+    assert run_python(code) == (0, "[]", "")
 
 
 def test_a_watch_changes_no_signal_setting_and_leaves_no_thread(actor, owner):
@@ -100,7 +89,7 @@ def test_no_descriptor_reaches_a_child(actor, owner, tmp_path):
         hp.process_marker(witness=witness)
         held = hp.getppid_watch(owner=owner), hp.Process(os.getppid())
         held[1].wait_gone(0.01)
-        child = subprocess.Popen(["cat"], stdin=-1, stdout=-1, close_fds=False)
+        child = subprocess.Popen(["cat"], stdin=PIPE, stdout=PIPE, close_fds=False)
         os.write(child.stdin.fileno(), b"."), child.stdout.read(1)
         child.pid
     """
@@ -216,7 +205,7 @@ import atexit, os, sys, threading, time, hermes_procid as hp
 alive, gone = sys.argv[1], hp._native._forge_marker(os.getpid(), "reused")
 {EXITS[state]}
 """
-    assert {run(code, owner) for _ in range(5)} == {(0, "", "")}
+    assert {run_python(code, owner) for _ in range(5)} == {(0, "", "")}
 
 
 @pytest.mark.posix("fork")
@@ -280,7 +269,7 @@ def test_a_fork_in_the_middle_of_any_call_can_use_the_library(actor, owner, tmp_
 @pytest.mark.skipif(not shutil.which("cc"), reason="it needs a C compiler")
 @pytest.mark.any_system
 def test_a_child_forked_while_a_watch_starts_can_start_threads(spawn, owner, tmp_path):
-    source = Path(__file__).parents[1] / "support/slow_thread_start.c"
+    source = ROOT / "tests/support/slow_thread_start.c"
     library = tmp_path / "slow.so"
     subprocess.run(["cc", "-shared", "-fPIC", source, "-ldl", "-o", library], check=True)
     # Without its caches, glibc's allocator notices a double free. The last setting makes it put our

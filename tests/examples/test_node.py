@@ -5,16 +5,16 @@ import os
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import psutil
 import pytest
 
 from hermes_procid import Process, __version__, process_marker
 from hermes_procid.testing import stale_marker
+from support.checkout import EXAMPLES
 from support.kernels import contained
 
-MODULE = Path(__file__).parents[2] / "examples/node/procid.mjs"
+MODULE = EXAMPLES / "node/procid.mjs"
 
 pytestmark = pytest.mark.any_system
 

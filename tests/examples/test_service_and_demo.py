@@ -10,12 +10,11 @@ from pathlib import Path
 import pytest
 
 from hermes_procid import PidFile, _executable
+from support.checkout import EXAMPLES
 from support.kernels import contained
 from support.waiting import wait_until
 
 pytestmark = pytest.mark.usefixtures("no_leaked_processes")
-
-EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 @pytest.fixture

@@ -4,7 +4,6 @@ import contextlib
 import os
 import runpy
 import shutil
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -12,11 +11,12 @@ import pytest
 from hermes_procid import process_marker
 from hermes_procid.testing import stale_marker
 from support import namespaces
+from support.checkout import EXAMPLES
 from support.namespaces import CONTAINER
 
 pytestmark = pytest.mark.usefixtures("no_leaked_processes")
 
-EXAMPLE = str(Path(__file__).parents[2] / "examples" / "session_lease.py")
+EXAMPLE = str(EXAMPLES / "session_lease.py")
 example = SimpleNamespace(**runpy.run_path(EXAMPLE))
 
 

@@ -14,10 +14,11 @@ from pathlib import Path
 
 import pytest
 
+from support.checkout import ROOT
+
 VERSIONS = ["0.18.2", "0.19.0"]
 both_versions = pytest.mark.parametrize("version", VERSIONS)
 last_version = pytest.mark.parametrize("version", VERSIONS[-1:])
-_CHECKOUT = Path(__file__).parents[2]
 
 
 @dataclass(frozen=True)
@@ -36,10 +37,10 @@ class Install:
 
 def untouched(version):
     """Return Hermes as it comes from PyPI, with our newest wheel installed beside it."""
-    script = _CHECKOUT / "scripts" / "hermes_env.py"
+    script = ROOT / "scripts" / "hermes_env.py"
     install = Install(Path(_run(sys.executable, script, version).decode().strip()))
     pattern = f"*linux*_{platform.machine()}.whl"
-    wheels = [*_CHECKOUT.glob(f"dist/{pattern}"), *_CHECKOUT.glob(f"dist/quick/{pattern}")]
+    wheels = [*ROOT.glob(f"dist/{pattern}"), *ROOT.glob(f"dist/quick/{pattern}")]
     assert wheels, "there is no wheel in dist/: run `make build`"
     wheel = max(wheels, key=lambda path: path.stat().st_mtime)
     digest = hashlib.sha256(wheel.read_bytes()).hexdigest()
@@ -67,7 +68,7 @@ def ported(original, env):
     """Return, at `env`, a copy of Hermes with the diffs that docs/hermes.md shows."""
 
     def port(tree):
-        manual = (_CHECKOUT / "docs/hermes.md").read_bytes()
+        manual = (ROOT / "docs/hermes.md").read_bytes()
         diff = b"".join(re.findall(rb"^```diff\n(.*?)^```$", manual, re.M | re.S))
         _run("patch", "-p1", "--fuzz=0", input=diff, cwd=tree)
         return diff

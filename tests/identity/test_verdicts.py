@@ -10,6 +10,7 @@ import subprocess
 import sys
 import threading
 from pathlib import Path
+from subprocess import DEVNULL, PIPE
 
 import psutil
 import pytest
@@ -294,7 +295,9 @@ def has_ended(process):
 def test_a_process_that_is_being_reaped_is_alive_and_then_exited():
     """No moment of an exit reads as doubt, as reuse, or as alive after gone."""
     for _ in range(100):
-        child = subprocess.Popen(["cat"] if os.name == "posix" else ["cmd"], stdin=-1, stdout=-3)
+        child = subprocess.Popen(
+            ["cat"] if os.name == "posix" else ["cmd"], stdin=PIPE, stdout=DEVNULL
+        )
         records = hp.process_marker(child.pid), hp.stable_start_time(child.pid)
         reaper = threading.Thread(target=child.communicate)
         reaper.start()

@@ -4,15 +4,14 @@ import ast
 import inspect
 import re
 import runpy
-from pathlib import Path
 
 import pytest
 
 import hermes_procid as hp
+from support.checkout import ROOT
 
 pytestmark = pytest.mark.any_system
 
-ROOT = Path(__file__).parents[2]
 SCRIPT = runpy.run_path(str(ROOT / "scripts/copy_docstrings.py"))
 LIKE_SUBPROCESS = [
     "run",

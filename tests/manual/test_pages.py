@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 import hermes_procid
+from support.checkout import ROOT
 
-ROOT = Path(__file__).resolve().parents[2]
 PAGES = {page: page.read_text("utf-8") for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]}
 ONLY_ON = {"Linux": pytest.mark.linux("util-linux"), "POSIX": pytest.mark.posix("a POSIX shell")}
 # For each language, the file that a block is written to and the program that runs it.

@@ -6,11 +6,11 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import psutil
 import pytest
 
+from support.checkout import ROOT
 from support.family import state
 from support.namespaces import next_pid, shift_btime
 from support.waiting import wait_until
@@ -18,7 +18,7 @@ from support.waiting import wait_until
 pytest.importorskip("trio")
 pytestmark = [pytest.mark.linux, pytest.mark.isolated, pytest.mark.slow]
 
-README = (Path(__file__).parents[2] / "README.md").read_text("utf-8")
+README = (ROOT / "README.md").read_text("utf-8")
 
 # Each runs `argv` with captured output and a `timeout`, in the way that its own manual shows.
 CALLS = {

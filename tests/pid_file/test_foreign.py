@@ -16,7 +16,7 @@ from hermes_procid import (
 )
 from support import kernels, libc, namespaces
 from support.forks import Decoy, in_fork
-from support.pid_files import can_be_taken, cli, lock_of, status, takes
+from support.pid_files import can_be_taken, lock_of, status, takes, with_pidfile
 
 pytestmark = kernels.contained
 
@@ -50,7 +50,7 @@ def test_another_programs_file_is_doubt_and_causes_no_signal(path):
         with pytest.raises(UnverifiedProcessError, match="another program"):
             PidFile(path).holder()
         for command, *words in (["check"], ["kill"], ["signal", "HUP"], ["run", "--", "true"]):
-            done = cli(command, path, *words)
+            done = with_pidfile(command, path, *words)
             assert done.returncode == (125 if command == "run" else 3)
             assert f"{path} is another program's" in done.stdout + done.stderr
         assert decoy.signals() == []
@@ -111,7 +111,11 @@ def test_another_programs_file_is_doubt_and_its_process_lives_on(path, sleeper):
     path.write_text(f"{sleeper.pid}\n")
     with pytest.raises(UnverifiedProcessError, match="another program"):
         PidFile(path).holder()
-    assert (cli("kill", path).returncode, can_be_taken(path), sleeper.poll()) == (3, False, None)
+    assert (with_pidfile("kill", path).returncode, can_be_taken(path), sleeper.poll()) == (
+        3,
+        False,
+        None,
+    )
 
 
 @pytest.mark.posix("fcntl locks")

@@ -19,7 +19,7 @@ from hermes_procid import AlreadyRunningError, PidFile, Process, UnverifiedProce
 from support import kernels, libc, namespaces, seccomp
 from support.family import Family
 from support.forks import Decoy, fork, in_fork
-from support.pid_files import TRY, can_be_taken, cli, lock_of, status, takes
+from support.pid_files import TRY, can_be_taken, lock_of, status, takes, with_pidfile
 from support.systems import become_stranger, on_system
 
 pytestmark = kernels.contained
@@ -387,13 +387,19 @@ def test_start_status_and_stop_on_the_command_line(path):
 
 def test_the_command_line_speaks_of_the_file(actor, path):
     def said():
-        return cli("check", path).stdout + cli("signal", path, "TERM").stdout
+        return with_pidfile("check", path).stdout + with_pidfile("signal", path, "TERM").stdout
 
     assert said().count(f"{path} is missing") == 2 and status("signal", path, "TERM") == 1
     assert takes(actor, path)
-    assert cli("check", path).stdout == f"alive (match): {path} is held by process {actor.pid}.\n"
+    assert (
+        with_pidfile("check", path).stdout
+        == f"alive (match): {path} is held by process {actor.pid}.\n"
+    )
     assert status("signal", path, "kill") == 0 and actor.popen.wait() != 0
-    assert said().count(f"{path} is not held") == 2 and "is not held" in cli("kill", path).stdout
+    assert (
+        said().count(f"{path} is not held") == 2
+        and "is not held" in with_pidfile("kill", path).stdout
+    )
 
 
 @pytest.mark.posix("named FIFOs")

@@ -18,7 +18,7 @@ from hermes_procid import (
     stable_start_time,
 )
 from support import seccomp
-from support.actors import PYTHON
+from support.commands import python
 from support.family import Family, wait_until
 from support.forks import Decoy, in_fork
 from support.kernels import contained, every_kernel, kernel  # noqa: F401
@@ -223,7 +223,7 @@ def test_a_child_outlasts_the_thread_that_spawned_it(actor):
     child = actor("""
         spawned = []
         argv = [sys._base_executable, "-c", "input()"]
-        thread = threading.Thread(target=lambda: spawned.append(subprocess.Popen(argv, stdin=-1)))
+        thread = threading.Thread(target=lambda: spawned.append(subprocess.Popen(argv, stdin=PIPE)))
         thread.start()
         thread.join()
         spawned[0].pid
@@ -313,7 +313,7 @@ ARGUMENTS = {
 
 @pytest.mark.parametrize("arguments", ARGUMENTS.values(), ids=ARGUMENTS)
 def test_cmdline(arguments):
-    argv = [PYTHON, "-ISc", "import sys; print(flush=True); sys.stdin.read()", *arguments]
+    argv = python("import sys; print(flush=True); sys.stdin.read()", *arguments)
     with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
         child.stdout.readline()
         # A framework build on macOS puts its own path first.

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from subprocess import PIPE
 
 import psutil
 import pytest
@@ -97,7 +98,7 @@ def test_a_group_that_has_emptied_is_not_signalled_even_without_proc():
 def test_a_process_that_begins_to_fork_after_it_was_listed_leaves_nothing():
     """The call is held at the last member's list, while an earlier member starts a child."""
     script = "exec 3<&0; (read _; sleep 600 & echo $!; wait) <&3 & sleep 600; :"
-    with subprocess.Popen(["sh", "-c", script], stdin=-1, stdout=-1) as root:
+    with subprocess.Popen(["sh", "-c", script], stdin=PIPE, stdout=PIPE) as root:
         wait_until(lambda: len(psutil.Process(root.pid).children()) == 2)
         late, last = sorted(psutil.Process(root.pid).children(), key=lambda each: each.pid)
         wait_until(lambda: state(late) == "sleeping")

@@ -4,6 +4,7 @@ import contextlib
 import os
 import subprocess
 from pathlib import Path
+from subprocess import PIPE
 
 import psutil
 import pytest
@@ -68,7 +69,7 @@ def test_a_browser_that_left_its_session_and_forked_twice_is_found_after_its_own
 ):
     code = """
         argv = ["sh", "-c", '"$@"; :', "sh", *argv] if os.name == "posix" else argv
-        server = subprocess.Popen(argv, env=hp.tagged_env(tag), stdin=-1, stdout=-1)
+        server = subprocess.Popen(argv, env=hp.tagged_env(tag), stdin=PIPE, stdout=PIPE)
         pids = dict(server.stdout.readline().decode().split()[::2] for _ in range(2))
         server.stdin.close(), server.wait()
         int(pids["a/browser"])
@@ -105,7 +106,7 @@ def test_a_program_that_a_tagged_process_restarted_does_not_end_its_own_work(spa
     program.hand_over()
     code = """
         argv = [sys._base_executable, "-ISc", "print(); input()"]
-        work = subprocess.Popen(argv, stdin=-1, stdout=-1)
+        work = subprocess.Popen(argv, stdin=PIPE, stdout=PIPE)
         work.stdout.readline()
         work.pid, [[each.pid for each in hp.find_tagged(tag, orphaned=it)] for it in (False, True)]
     """
@@ -123,7 +124,7 @@ def test_a_damaged_owner_is_no_proof(spawn, tag, owner):
 @pytest.mark.isolated
 def test_a_process_is_found_while_its_exec_is_under_way(tag):
     for _ in range(200):
-        with subprocess.Popen(["cat"], stdin=-1, env=tagged_env(tag)) as child:
+        with subprocess.Popen(["cat"], stdin=PIPE, env=tagged_env(tag)) as child:
             await_name(child)
             assert found(tag) == [child.pid]
 
@@ -135,10 +136,12 @@ def test_the_tag_is_found_anywhere_in_a_huge_environment_but_not_inside_another_
     # These put each byte of the variable at the edge of a piece that is read.
     envs = [{"A": "x" * size, name: owner} for size in range(16_330, 16_390, 3)]
     for env in [*envs, ballast | {name: owner}, {name: owner} | ballast]:
-        with subprocess.Popen(["/bin/cat"], stdin=-1, env=env) as child:
+        with subprocess.Popen(["/bin/cat"], stdin=PIPE, env=env) as child:
             await_name(child)
             assert found(tag) == [child.pid]
-    with subprocess.Popen(["/bin/cat"], stdin=-1, env={"A": f"{name}={owner}", f"X{name}": owner}):
+    with subprocess.Popen(
+        ["/bin/cat"], stdin=PIPE, env={"A": f"{name}={owner}", f"X{name}": owner}
+    ):
         assert found(tag) == []
 
 
@@ -146,7 +149,7 @@ def test_the_tag_is_found_anywhere_in_a_huge_environment_but_not_inside_another_
 @pytest.mark.linux("PID namespaces")
 def test_a_process_whose_owner_is_in_another_container_is_no_orphan(spawn, tag):
     container = spawn(CONTAINER)
-    container("child = subprocess.Popen(['cat'], stdin=-1, env=hp.tagged_env(tag))", tag=tag)
+    container("child = subprocess.Popen(['cat'], stdin=PIPE, env=hp.tagged_env(tag))", tag=tag)
     asker = spawn()
     assert asker("[len(hp.find_tagged(tag, orphaned=it)) for it in (False, True)]", tag=tag) == [
         1,

@@ -90,7 +90,7 @@ def test_leftovers_are_listed_oldest_first_by_name_and_without_our_own_processes
         assert all(hp.is_same_process(each.marker) for each in family.popen.outcome.leftovers)
     nested = contained(command("a"), owner=False)
     starts = (
-        "import subprocess as s, sys; print(s.Popen(sys.argv[1:], stdout=-1).stdout.readline())"
+        "import subprocess as s, sys; print(s.Popen(sys.argv[1:], stdout=s.PIPE).stdout.readline())"
     )
     with hp.Popen(python(starts, *nested), stdout=PIPE, grace=0.5) as child:
         pid = int(child.stdout.readline().split()[2].split(b"\\")[0])
@@ -158,7 +158,10 @@ def test_the_file_has_the_outcome_and_its_path_is_relative_to_the_caller(tmp_pat
 
 
 def test_the_file_is_written_though_the_caller_is_dead(actor, tmp_path):
-    code = "child = hp.Popen(argv, stdout=-1, linger=0, outcome_file=path); child.stdout.readline()"
+    code = """
+        child = hp.Popen(argv, stdout=PIPE, linger=0, outcome_file=path)
+        child.stdout.readline()
+    """
     actor(code, argv=command("a"), path=str(path := tmp_path / "outcome.json"))
     actor.kill()
     wait_until(path.exists)

@@ -91,7 +91,7 @@ def test_a_server_that_holds_the_pipes_neither_hangs_the_call_nor_dies(
 def test_under_keep_a_leftover_that_never_pauses_does_not_hold_the_call():
     floods = python("import os; os.write(2, b'.')\nwhile True: os.write(1, b'y' * 99)")
     starts = (
-        "import subprocess as s, sys; s.Popen(sys.argv[1:], stdout=1, stderr=-1).stderr.read(1)"
+        "import subprocess as s, sys; s.Popen(sys.argv[1:], stdout=1, stderr=s.PIPE).stderr.read(1)"
     )
     done = run(python(starts, *floods), stdout=PIPE, leftovers="keep")
     assert done.stdout.strip(b"y") == b"" and not done.outcome.output_complete

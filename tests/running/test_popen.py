@@ -23,6 +23,7 @@ from support.commands import (
     FOREVER,
     TERMINATED,
     appends,
+    beside_subprocess,
     in_the_background,
     needs_program,
     python,
@@ -35,7 +36,6 @@ from support.usage import descriptors, falls_asleep, spare_descriptors
 
 pytestmark = kernels.contained
 
-both = pytest.mark.parametrize("module", [subprocess, hp], ids=["subprocess", "ours"])
 both_ways = pytest.mark.parametrize("assigned", [False, True], ids=["alone", "assigned"])
 
 
@@ -56,7 +56,7 @@ def test_it_overrides_no_private_method_of_subprocess():
 
 
 @pytest.mark.posix("sessions and process groups")
-@both
+@beside_subprocess
 @pytest.mark.parametrize("prepare", [None, int])
 @pytest.mark.parametrize(
     ("how", "leads"),
@@ -75,7 +75,7 @@ def test_a_group_or_a_session_is_the_commands(module, prepare, how, leads):
 
 
 @pytest.mark.posix("sessions and process groups")
-@both
+@beside_subprocess
 def test_killpg_reaches_a_command_that_starts_a_group_late(module):
     code = "import os, time; os.setpgid(0, 0); print(flush=True); time.sleep(600)"
     argv = ["sh", "-c", 'sleep 0.3; exec "$@"', "sh", *python(code)]
@@ -124,7 +124,7 @@ def test_ctrl_z_stops_the_caller_and_its_command(module):
 
 @pytest.mark.linux("a process that renames itself")
 @needs_program("pgrep")
-@both
+@beside_subprocess
 def test_a_search_by_the_commands_words_does_not_find_the_keeper(module):
     assert module.call(["pgrep", "-f", f"nothing-{os.urandom(8).hex()}"]) == 1
 
@@ -145,7 +145,7 @@ def test_limits_and_an_alarm_in_preexec_fn_hit_the_command_alone(assigned, tmp_p
     assert int((tmp_path / "log").read_text()) > 5
 
 
-@both
+@beside_subprocess
 def test_psutils_wait_returns(module):
     with module.Popen(python("")) as child:
         psutil.Process(child.pid).wait()
@@ -334,12 +334,13 @@ def test_under_gevent_other_greenlets_run_meanwhile(imported_first, options):
         {"from hermes_procid import Popen" * imported_first}
         from gevent import monkey; monkey.patch_all()
         import gevent, hermes_procid as hp
-        with hp.Popen({echoes}, stdin=-1, stdout=-1, text=True, **{options}) as child:
+        from subprocess import PIPE
+        with hp.Popen({echoes}, stdin=PIPE, stdout=PIPE, text=True, **{options}) as child:
             waiting = gevent.spawn(child.wait), gevent.spawn(child.stdout.readline)
             gevent.sleep(0.05)
             child.stdin.write("one\\n"), child.stdin.flush()
             print(waiting[1].get(), child.communicate("two")[0], waiting[0].get())
-        print(hp.run({leaves}, leftovers="keep", linger=0, stdout=-1).returncode)
+        print(hp.run({leaves}, leftovers="keep", linger=0, stdout=PIPE).returncode)
     """
     done = subprocess.run([sys.executable, "-c", code], stdout=PIPE, text=True, check=True)
     assert done.stdout == "one\n two 0\n7\n"

@@ -12,14 +12,13 @@ import pytest
 import hermes_procid as hp
 from hermes_procid import contained
 from support import kernels
-from support.commands import FOREVER, needs_program
+from support.commands import FOREVER, beside_subprocess, needs_program
 from support.family import ample_grace, state, wait_until
 
 pytestmark = [pytest.mark.slow, pytest.mark.posix("its programs and shells"), kernels.contained]
-both = pytest.mark.parametrize("module", [subprocess, hp], ids=["subprocess", "ours"])
 
 
-@both
+@beside_subprocess
 @needs_program("xz")
 def test_a_compressor_behind_a_process_substitution_finishes(module, tmp_path):
     # Busy and silent for longer than an idle leftover is waited for.
@@ -107,7 +106,7 @@ def test_stop_ends_a_daemon(name, tmp_path):
         assert child.stop() == 0 and not answers(name, tmp_path)
 
 
-@both
+@beside_subprocess
 @needs_program("redis-server")
 def test_psutils_recipe_shuts_redis_down_in_order(module, tmp_path):
     argv = ["redis-server", "--port", "0", "--unixsocket", "socket"]
@@ -153,7 +152,8 @@ def test_a_jupyter_kernel_is_interrupted_and_lives(tmp_path, monkeypatch):
 
 MCP_SERVER = """if 1:
     import json, subprocess, sys
-    browser = subprocess.Popen(["sleep", "600"], start_new_session=True, stdout=-3)
+    from subprocess import DEVNULL
+    browser = subprocess.Popen(["sleep", "600"], start_new_session=True, stdout=DEVNULL)
     for request in map(json.loads, sys.stdin):
         if request["method"] == "initialize":
             result = {

@@ -14,7 +14,7 @@ import pytest
 from hermes_procid import _executable
 from support import kernels
 from support.actors import PYTHON, Actor
-from support.commands import cli_run, python
+from support.commands import SLEEPS, cli_run, python
 from support.family import state, wait_until
 from support.forks import in_fork
 from support.namespaces import CONTAINER
@@ -280,7 +280,6 @@ def test_under_nohup_a_job_outlives_its_shell(follow):
 # On a terminal, under an interactive bash.
 
 ECHOES = ["sh", "-c", "echo ready $$; while read line; do echo got:$line; done"]
-SLEEPS = ["sh", "-c", "echo ready $$; exec sleep 600"]
 
 
 def ready(terminal):

@@ -6,9 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from support.checkout import ROOT
+
 pytestmark = pytest.mark.any_system
 
-ROOT = Path(__file__).parents[2]
 CORE = {"model", "sys", "process"}
 MAY_IMPORT = {
     "model": set(),

@@ -3,13 +3,14 @@
 import os
 import signal
 import subprocess
+from subprocess import PIPE
 
 import psutil
 import pytest
 
 from hermes_procid import supervised
 from support import seccomp
-from support.actors import PYTHON
+from support.commands import python
 from support.family import Family, state, wait_until
 from support.kernels import contained
 from support.terminal import CTRL_Z, Shell
@@ -70,7 +71,7 @@ def test_tstp_to_an_orphaned_group_leaves_nothing_stopped(spawn):
 
 def test_a_passed_pipe_reaches_eof_when_the_command_closes_it():
     reader, writer = os.pipe()
-    argv = supervised([PYTHON, "-ISc", f"import os; os.close({writer}); os.read(0, 1)"])
+    argv = supervised(python(f"import os; os.close({writer}); os.read(0, 1)"))
     with subprocess.Popen(argv, stdin=subprocess.PIPE, pass_fds=[writer]) as supervisor:
         os.close(writer)
         with open(reader) as pipe:
@@ -88,7 +89,7 @@ def starve(family):
 @pytest.mark.linux("a descriptor for each look at a process")
 def test_a_shortage_that_passes_leaves_no_survivor_and_sends_term_once():
     members = ["a=note,listen", "a/b=polite,setsid"]
-    with Family(*members, wrap=lambda argv: supervised(argv, grace=600), stderr=-1) as family:
+    with Family(*members, wrap=lambda argv: supervised(argv, grace=600), stderr=PIPE) as family:
         relieve = starve(family)
         family.popen.terminate()
         assert family.hear() == ("a", "term")
@@ -102,7 +103,7 @@ def test_a_shortage_that_passes_leaves_no_survivor_and_sends_term_once():
 @pytest.mark.slow
 def test_a_shortage_that_lasts_is_named_on_stderr():
     with Family(
-        "a", "a/b=setsid", wrap=lambda argv: supervised(argv, grace=0), stderr=-1
+        "a", "a/b=setsid", wrap=lambda argv: supervised(argv, grace=0), stderr=PIPE
     ) as family:
         starve(family)
         family.popen.terminate()

@@ -18,7 +18,7 @@ import pytest
 import hermes_procid
 from hermes_procid import process_marker, stable_start_time, supervised
 from hermes_procid.testing import stale_marker
-from support.actors import PYTHON
+from support.commands import FOREVER, captured, python
 from support.family import Family, ample_grace, command, state, wait_until
 from support.kernels import contained, every_kernel, kernel, refuse_pidfd  # noqa: F401
 from support.namespaces import CONTAINER, mount
@@ -27,23 +27,13 @@ from support.usage import falls_asleep
 
 pytestmark = contained
 
-# Longer than a test may last: whoever waits this grace out fails. Windows has no TERM that every
-# process would answer.
-FOREVER = 0.1 if os.name == "nt" else 600
 ENDING_SIGNALS = ["SIGTERM", "SIGINT", "SIGHUP"]
 
 
-def python(code, *arguments):
-    return [PYTHON, "-ISc", code, *arguments]
-
-
-def run(argv, **options):
-    done = subprocess.run(argv, capture_output=True, text=True, **options)
-    return done.returncode, done.stdout, done.stderr
-
-
 def under(**options):
-    return functools.partial(supervised, **{"grace": FOREVER} | options)
+    # Windows has no TERM that every process would answer.
+    grace = 0.1 if os.name == "nt" else FOREVER
+    return functools.partial(supervised, **{"grace": grace, "linger": 0} | options)
 
 
 def both_halves(family, root="a"):
@@ -90,9 +80,9 @@ def test_the_command_gets_its_arguments_environment_and_directory(tmp_path):
     words += ["\udcff"] * (os.name == "posix")
     report = "import os, sys; print(ascii((sys.argv[1:], dict(os.environ), os.getcwd())))"
     options = {"cwd": tmp_path, "env": {**os.environ, "GREETING": "héllo = world"}}
-    direct = run(python(report, *words), **options)
+    direct = captured(python(report, *words), **options)
     assert ast.literal_eval(direct[1])[0] == words
-    status, stdout, stderr = run(supervised(python(report, *words)), **options)
+    status, stdout, stderr = captured(supervised(python(report, *words)), **options)
     if MACOS:
         stdout = re.sub(r", 'HERMES_PROCID_TAG_\w+': '[^']+'", "", stdout, count=1)
     assert (status, stdout, stderr) == direct
@@ -112,9 +102,9 @@ def test_the_streams_are_inherited_and_not_copied_through(tmp_path):
 @every_kernel
 def test_the_command_inherits_no_descriptor_of_the_supervisor():
     listing = ["ls", "/proc/self/fd"]
-    status, numbers, errors = run(supervised(listing))
+    status, numbers, errors = captured(supervised(listing))
     # On macOS the supervisor knows its descendants by a pipe.
-    assert (status, numbers.replace("200\n", "") if MACOS else numbers, errors) == run(listing)
+    assert (status, numbers.replace("200\n", "") if MACOS else numbers, errors) == captured(listing)
 
 
 @pytest.mark.posix("sessions and process groups")
@@ -137,7 +127,7 @@ def deafen():
 @pytest.mark.parametrize("prepare", [None, deafen])
 def test_the_command_starts_with_an_empty_mask_and_default_handlers(prepare):
     argv = supervised(["grep", "-E", "^Sig(Blk|Ign)", "/proc/self/status"])
-    status, stdout, _ = run(argv, preexec_fn=prepare)
+    status, stdout, _ = captured(argv, preexec_fn=prepare)
     # Signals 32 and 33 belong to the C library, and macOS has none above 31.
     ours = (1 << 31) - 1 if MACOS else ~(0b11 << 31)
     masks = [int(word, 16) & ours for word in stdout.split()[1::2]]
@@ -146,7 +136,7 @@ def test_the_command_starts_with_an_empty_mask_and_default_handlers(prepare):
 
 @pytest.mark.parametrize("status", [0, 1, 2, 127, 255])
 def test_the_status_is_the_commands(status):
-    assert run(supervised(python(f"raise SystemExit({status})"))) == (status, "", "")
+    assert captured(supervised(python(f"raise SystemExit({status})"))) == (status, "", "")
 
 
 @pytest.mark.posix("signals")
@@ -170,13 +160,13 @@ def test_a_signal_to_the_supervisor_ends_the_tree_with_term(name, prepare):
 
 
 def test_a_missing_command_gives_127():
-    status, stdout, stderr = run(supervised(["no-such-command"]))
+    status, stdout, stderr = captured(supervised(["no-such-command"]))
     assert (status, stdout) == (127, "") and "no-such-command" in stderr
 
 
 def test_a_command_that_cannot_run_gives_126(tmp_path):
     (path := tmp_path / "notes.exe").write_text("no program")
-    status, stdout, stderr = run(supervised([str(path)]))
+    status, stdout, stderr = captured(supervised([str(path)]))
     assert (status, stdout) == (126, "") and "notes.exe" in stderr
 
 
@@ -204,13 +194,13 @@ def supervise(*words):
 
 @pytest.mark.parametrize("words", BAD_USAGE, ids=" ".join)
 def test_bad_usage_gives_2_and_runs_nothing(words):
-    status, stdout, stderr = run(supervise(*words))
+    status, stdout, stderr = captured(supervise(*words))
     assert (status, stdout) == (2, "") and stderr
 
 
 @pytest.mark.parametrize("words", [[], ["--owner", ""], ["--owner", "MARKER"]], ids=" ".join)
 def test_a_live_owner_lets_the_command_run(words):
-    assert run(supervise(*words, "--", "COMMAND")) == (0, "ran\n", "")
+    assert captured(supervise(*words, "--", "COMMAND")) == (0, "ran\n", "")
 
 
 @every_kernel
@@ -227,7 +217,7 @@ def test_an_owner_that_is_already_gone_means_no_start(sleeper, how):
             sleeper.wait()
         wait_until(lambda: hermes_procid.is_gone(sleeper.pid, options["owner"]))
     # A command that was started and then ended would be too quick to see. A missing one gives 127.
-    assert run(supervised(["no-such-command"], **options))[:2] == (143, "")
+    assert captured(supervised(["no-such-command"], **options))[:2] == (143, "")
 
 
 @pytest.mark.parametrize("reason", ["other_namespace", "other_system"])
@@ -246,7 +236,7 @@ def test_an_unknown_owner_runs_the_command_with_a_warning(sleeper, reason):
 
 @pytest.mark.linux("PID namespaces")
 def test_as_the_first_process_of_a_container_it_runs_with_a_warning():
-    status, stdout, stderr = run([*CONTAINER, *supervise("--", "COMMAND")])
+    status, stdout, stderr = captured([*CONTAINER, *supervise("--", "COMMAND")])
     assert (status, stdout) == (0, "ran\n") and stderr
 
 
@@ -298,7 +288,8 @@ def test_a_caller_that_cannot_be_verified_is_followed_if_it_is_the_parent(spawn,
         own = f"/proc/{os.getpid()}/task/{os.getpid()}/ns"
         libc.call("mount", b"none", own.encode(), b"tmpfs", 0, b"")
         assert hp.check(os.getpid(), hp.process_marker()).reason == "unreadable"
-        server = subprocess.Popen(launcher + hp.supervised(argv, linger=0), stdin=-3, stdout=-1)
+        argv = launcher + hp.supervised(argv, linger=0)
+        server = subprocess.Popen(argv, stdin=DEVNULL, stdout=PIPE)
         int(server.stdout.readline().split()[-1])
     """
     server = psutil.Process(caller(code, argv=command("a"), launcher=launcher))
@@ -331,7 +322,7 @@ def test_the_end_of_the_spawning_thread_ends_nothing(actor):
     code = """
         servers = []
         def spawn():
-            servers.append(subprocess.Popen(hp.supervised(argv), stdin=-1, stdout=-1))
+            servers.append(subprocess.Popen(hp.supervised(argv), stdin=PIPE, stdout=PIPE))
             servers[0].stdout.readline()
         thread = threading.Thread(target=spawn)
         thread.start()
@@ -525,7 +516,7 @@ def test_without_proc_the_commands_group_is_still_ended(sleeper, scope):
 
 @pytest.mark.parametrize("grace", [0, 1e-9, 1e300, math.inf])
 def test_any_grace_survives_the_command_line(grace):
-    assert run(supervised(python("print('ran')"), grace=grace)) == (0, "ran\n", "")
+    assert captured(supervised(python("print('ran')"), grace=grace)) == (0, "ran\n", "")
 
 
 def test_the_client_sees_the_command_close_its_stdout():

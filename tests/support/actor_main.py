@@ -25,6 +25,7 @@ def run(code, names):
 def serve():
     modules = (os, signal, subprocess, sys, threading, time)
     names = {module.__name__: module for module in modules} | {"hp": hp, "say": say}
+    names |= {"PIPE": subprocess.PIPE, "STDOUT": subprocess.STDOUT, "DEVNULL": subprocess.DEVNULL}
     say(os.getpid())
     for line in sys.stdin.buffer:
         code, values, reply = ast.literal_eval(line.decode())

@@ -22,8 +22,8 @@ class Actor:
 
     `actor(code, name=value)` runs the code there and returns the value of its last expression.
     Values cross as literals, and a built-in exception is raised again here. The code has `hp` (the
-    library), `os`, `signal`, `subprocess`, `sys`, `threading`, `time`, `support`'s modules on its
-    path, and `say(value)`, which any thread may call and `hear()` receives.
+    library), `os`, `signal`, `subprocess`, `sys`, `threading`, `time`, `PIPE`, `STDOUT`, `DEVNULL`,
+    `support`'s modules on its path, and `say(value)`, which any thread may call and `hear()` gets.
     """
 
     def __init__(self, prefix=(), *, env=None, **options):

@@ -32,10 +32,11 @@ def can_be_taken(path):
         return False
 
 
-def cli(command, path, *words):
+def with_pidfile(command, path, *words):
+    """Run a subcommand of the executable with `--pidfile`."""
     argv = [_executable(), command, "--pidfile", str(path), *words]
     return subprocess.run(argv, capture_output=True, text=True)
 
 
 def status(command, path, *words):
-    return cli(command, path, *words).returncode
+    return with_pidfile(command, path, *words).returncode

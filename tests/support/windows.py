@@ -2,14 +2,22 @@
 
 import ctypes
 
+import pytest
+
+import hermes_procid as hp
+
 from .waiting import PATIENCE
+
+every_wrapper = pytest.mark.parametrize(
+    "wrap", [hp.supervised, hp.contained], ids=["supervise", "run"]
+)
 
 CTRL_C, CTRL_BREAK, CTRL_CLOSE, CTRL_LOGOFF = 0, 1, 2, 5
 
 # For an actor, which is given `flags`.
 SPAWN_A_SLEEPER = """
     argv = [sys._base_executable, "-ISc", "import time; print(flush=True); time.sleep(300)"]
-    sleeper = subprocess.Popen(argv, stdout=-1, creationflags=flags)
+    sleeper = subprocess.Popen(argv, stdout=PIPE, creationflags=flags)
     sleeper.stdout.readline() and sleeper.pid
 """
 

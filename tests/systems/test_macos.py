@@ -17,12 +17,12 @@ import pytest
 import hermes_procid as hp
 from support import kernels
 from support.actors import PYTHON
+from support.commands import FOREVER, python
 from support.family import PATIENCE, Family, state, wait_until
 from support.kernels import every_kernel, kernel  # noqa: F401
 
 pytestmark = [pytest.mark.macos, kernels.contained]
 
-FOREVER = 600
 MODEL = ("LD_PRELOAD", "XNU_PARENTS")
 WRAPPERS = {
     "supervise": functools.partial(hp.supervised, grace=FOREVER, linger=0),
@@ -125,7 +125,7 @@ def test_an_orphan_without_the_pipe_is_found_by_the_tag(preexec_fn, env):
     """
     options = {"leftovers": "end", "linger": 0, "preexec_fn": preexec_fn}
     env = env if env is None else {name: os.environ[name] for name in MODEL if name in os.environ}
-    assert hp.is_gone(hp.check_output([PYTHON, "-ISc", code], env=env, **options), None)
+    assert hp.is_gone(hp.check_output(python(code), env=env, **options), None)
 
 
 def test_an_orphan_without_the_pipe_is_found_by_its_original_parents_version():
@@ -141,7 +141,7 @@ def test_an_orphan_without_the_pipe_is_found_by_its_original_parents_version():
                 pass
             os.execl("/bin/sh", "sh", "-c", f"echo $$ {keeper}; exec sleep 600")
     """
-    argv = hp.contained([PYTHON, "-ISc", code], leftovers="wait", grace=FOREVER)
+    argv = hp.contained(python(code), leftovers="wait", grace=FOREVER)
     with subprocess.Popen(argv, stdout=subprocess.PIPE) as wrapper:
         orphan, keeper = (hp.Process(int(pid)) for pid in wrapper.stdout.readline().split())
         keeper.send_signal(signal.SIGCONT)
@@ -153,7 +153,7 @@ def test_an_orphan_without_the_pipe_is_found_by_its_original_parents_version():
 @each_forker
 def test_the_pipe_is_the_only_descriptor_that_the_command_gains(preexec_fn):
     code = "import os; print([fd for fd in range(256) if os.path.exists(f'/dev/fd/{fd}')])"
-    assert hp.check_output([PYTHON, "-ISc", code], preexec_fn=preexec_fn) == b"[0, 1, 2, 200]\n"
+    assert hp.check_output(python(code), preexec_fn=preexec_fn) == b"[0, 1, 2, 200]\n"
 
 
 @pytest.mark.parametrize("first_free", range(194, 201))
@@ -180,7 +180,7 @@ def test_a_session_that_the_command_has_started_is_known_after_its_exit(actor):
         print(subprocess.Popen(["sleep", "600"], stdout=subprocess.DEVNULL).pid)
     """
     owner = hp.process_marker(actor.pid)
-    printed = hp.check_output([PYTHON, "-ISc", code], input=b"\n", owner=owner, linger=0)
+    printed = hp.check_output(python(code), input=b"\n", owner=owner, linger=0)
     leftover = hp.Process(int(printed))
     actor.kill()
     assert leftover.wait_gone(PATIENCE)
@@ -240,14 +240,14 @@ def test_a_daemon_that_forks_and_exits_during_the_search_is_waited_for(tmp_path)
         os.mkdir(sys.argv[1])
     """
     for done in (tmp_path / str(number) for number in range(10)):
-        hp.run([PYTHON, "-ISc", code, done], leftovers="wait")
+        hp.run(python(code, done), leftovers="wait")
         assert done.exists()
 
 
 def test_an_untagged_orphan_of_the_cleanup_is_found_by_the_keepers_group():
     orphan = """if 1:
-        import subprocess
-        print(subprocess.Popen(["/bin/sleep", "600"], env={}, stdout=-3, stderr=-3).pid)
+        from subprocess import DEVNULL, Popen
+        print(Popen(["/bin/sleep", "600"], env={}, stdout=DEVNULL, stderr=DEVNULL).pid)
     """
     cleanup = ["sh", "-c", '"$@"; :', "sh", PYTHON, "-ISc", orphan]
     done = hp.run(["true"], cleanup=cleanup, capture_output=True)

@@ -11,6 +11,7 @@ import pytest
 
 import hermes_procid as hp
 from support import seccomp
+from support.commands import FOREVER
 from support.family import Family, wait_until
 from support.forks import Decoy
 from support.kernels import model_without
@@ -18,7 +19,6 @@ from support.matrix import CAUSES, SHAPES, run_cell
 
 pytestmark = [pytest.mark.macos, pytest.mark.isolated]
 
-FOREVER = 600
 WHOLE_TABLE = ("kern.proc.all", "proc_listpids")
 SUPERVISOR = functools.partial(hp.supervised, grace=0.05, linger=0)
 

@@ -8,12 +8,14 @@ import signal
 import subprocess
 import threading
 import time
+from subprocess import DEVNULL, PIPE
 
 import psutil
 import pytest
 
 import hermes_procid as hp
 from support.actors import PYTHON, Actor
+from support.commands import python
 from support.family import PATIENCE, Family, state
 from support.windows import SPAWN_A_SLEEPER
 
@@ -224,7 +226,7 @@ def test_a_launcher_that_is_ended_as_it_starts_leaves_no_interpreter(follow, lau
     subprocess.run(argv, input=b"", check=True)
     lifetime, tag = time.monotonic() - began, os.urandom(8).hex()
     for step in range(40):
-        with subprocess.Popen(argv, stdin=-1, stderr=-3, env=hp.tagged_env(tag)) as child:
+        with subprocess.Popen(argv, stdin=PIPE, stderr=DEVNULL, env=hp.tagged_env(tag)) as child:
             time.sleep(lifetime * step / 100)
             assert hp.Process(child.pid).terminate_tree(grace).survivors == []
             assert [follow(process.pid) for process in hp.find_tagged(tag)] == []
@@ -242,9 +244,9 @@ def test_a_parent_that_runs_the_same_arguments_is_no_launcher(actor, follow):
 
 
 def test_the_arguments_are_there_the_moment_that_a_spawn_returns():
-    argv = [PYTHON, "-ISc", "input()", "", "two words"]
+    argv = python("input()", "", "two words")
     for flags in [CREATE_SUSPENDED, *[0] * 10]:
-        with subprocess.Popen(argv, stdin=-1, creationflags=flags) as child:
+        with subprocess.Popen(argv, stdin=PIPE, creationflags=flags) as child:
             arguments = hp.Process(child.pid).cmdline()
             child.kill()
         assert arguments == argv
@@ -300,9 +302,7 @@ def test_a_tag_is_found_in_a_huge_environment_and_just_after_a_spawn():
     tag = os.urandom(8).hex()
     ballast = {f"{letter}_BALLAST": "x" * 30_000 for letter in "ABYZ"}
     for env in [os.environ | ballast, *[os.environ] * 5]:
-        with subprocess.Popen(
-            [PYTHON, "-ISc", "input()"], stdin=-1, env=hp.tagged_env(tag, env)
-        ) as child:
+        with subprocess.Popen(python("input()"), stdin=PIPE, env=hp.tagged_env(tag, env)) as child:
             found = hp.find_tagged(tag)
             child.kill()
         assert [process.pid for process in found] == [child.pid]

@@ -5,17 +5,25 @@ Each test makes a console of its own, so that no event can reach the test runner
 
 import subprocess
 import time
+from subprocess import DEVNULL, PIPE
 
 import pytest
 
 import hermes_procid as hp
-from support.actors import PYTHON
+from support.commands import FOREVER, python
 from support.family import ample_grace, state
-from support.windows import CTRL_BREAK, CTRL_C, CTRL_CLOSE, CTRL_LOGOFF, SPAWN_A_SLEEPER, deliver
+from support.windows import (
+    CTRL_BREAK,
+    CTRL_C,
+    CTRL_CLOSE,
+    CTRL_LOGOFF,
+    SPAWN_A_SLEEPER,
+    deliver,
+    every_wrapper,
+)
 
 pytestmark = pytest.mark.windows
 
-FOREVER = 600
 # CREATE_NO_WINDOW, CREATE_NEW_PROCESS_GROUP and DETACHED_PROCESS.
 OWN_CONSOLE, OWN_GROUP, NO_CONSOLE = 0x8000000, 0x200, 0x8
 ENDED_BY_CTRL_C = 0xC000013A
@@ -31,12 +39,6 @@ ON_EVENT = """
     kernel32.SetConsoleCtrlHandler(handler, True)
 """
 HEAR_CTRL_C = "import ctypes; ctypes.WinDLL('kernel32').SetConsoleCtrlHandler(None, False)"
-
-WRAPPERS = {
-    "supervise": hp.supervised,
-    "run": hp.contained,
-}
-every_wrapper = pytest.mark.parametrize("wrap", WRAPPERS.values(), ids=WRAPPERS)
 
 
 def prefix(wrap, **options):
@@ -124,7 +126,7 @@ def test_the_command_gets_ctrl_break_and_the_grace_and_its_caller_nothing(
 def test_ctrl_break_to_a_popens_group_reaches_the_command(spawn, assigned):
     code = """
         subprocess.Popen = hp.Popen if assigned else subprocess.Popen
-        child = hp.Popen(argv, stdout=-1, creationflags=flags)
+        child = hp.Popen(argv, stdout=PIPE, creationflags=flags)
         child.stdout.readline()
         child.send_signal(signal.CTRL_BREAK_EVENT)
         child.wait()
@@ -137,7 +139,7 @@ def test_ctrl_break_to_a_popens_group_reaches_the_command(spawn, assigned):
         time.sleep(300)
     """
     caller = spawn(creationflags=OWN_CONSOLE)
-    assert caller(code, argv=[PYTHON, "-ISc", script], flags=OWN_GROUP, assigned=assigned) == 7
+    assert caller(code, argv=python(script), flags=OWN_GROUP, assigned=assigned) == 7
 
 
 def test_run_sends_no_ctrl_break_that_would_reach_its_caller(below_a_caller, sleeper):
@@ -189,7 +191,7 @@ def test_ctrl_c_lets_python_run_its_finally(stop_signal, flags, last_words):
             print(end="saved")
     """
     options = {"creationflags": flags, "stop_signal": stop_signal, "grace": FOREVER}
-    with hp.Popen([PYTHON, "-ISc", script], stdout=-1, stderr=-3, **options) as child:
+    with hp.Popen(python(script), stdout=PIPE, stderr=DEVNULL, **options) as child:
         child.stdout.readline()
         child.stop()
         assert child.stdout.read() == last_words

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from subprocess import DEVNULL, PIPE
 
 import psutil
 import pytest
@@ -13,17 +14,12 @@ import hermes_procid as hp
 from support.actors import PYTHON
 from support.commands import FOREVER, appends, in_the_background, python
 from support.family import Family, Kept, ample_grace, command, state, wait_until
+from support.windows import every_wrapper
 
 pytestmark = pytest.mark.windows
 
-ECHO = [PYTHON, "-ISc", "import json, sys; print(json.dumps(sys.argv[1:]))"]
-NOTHING = [PYTHON, "-ISc", ""]
-
-WRAPPERS = {
-    "supervise": hp.supervised,
-    "run": hp.contained,
-}
-every_wrapper = pytest.mark.parametrize("wrap", WRAPPERS.values(), ids=WRAPPERS)
+ECHO = python("import json, sys; print(json.dumps(sys.argv[1:]))")
+NOTHING = python("")
 
 
 @pytest.fixture
@@ -40,12 +36,12 @@ def npx(tmp_path, monkeypatch):
 def test_a_batch_file_is_found_without_its_extension(npx, name):
     argv = [str(npx) if " " in name else name, "-y", "two words"]
     assert json.loads(subprocess.check_output(hp.supervised(argv))) == argv[1:]
-    assert json.loads(hp.run(argv, stdout=-1).stdout) == argv[1:]
+    assert json.loads(hp.run(argv, stdout=PIPE).stdout) == argv[1:]
 
 
 def test_only_the_extensions_in_pathext_are_tried(npx):
     env = os.environ | {"PATHEXT": ".EXE;.JS"}
-    assert subprocess.run(hp.supervised(["npx"]), env=env, stderr=-3).returncode == 127
+    assert subprocess.run(hp.supervised(["npx"]), env=env, stderr=DEVNULL).returncode == 127
 
 
 def test_an_operator_in_a_batch_files_argument_stays_text(npx):
@@ -79,7 +75,7 @@ STARTS = {
     "a shell and a list": (["echo", "a b"], {"shell": True}),
     "another name": (["other", *ECHO[1:], "a"], {"executable": PYTHON}),
     "the caller's PATH": (["cmd", "/c", "exit 3"], {"env": os.environ | {"PATH": ""}}),
-    "a crash's status": ([PYTHON, "-ISc", "import os; os._exit(-1073741819)"], {}),
+    "a crash's status": (python("import os; os._exit(-1073741819)"), {}),
     "missing": (["no-such-command"], {}),
     "a missing line": ("no-such-command a", {}),
     "a missing folder": (NOTHING, {"cwd": "C:\\no-such-folder"}),
@@ -106,7 +102,7 @@ def test_the_shell_is_never_taken_from_the_current_folder(tmp_path, monkeypatch,
 def test_a_priority_class_reaches_the_command(name):
     flags = getattr(subprocess, f"{name}_PRIORITY_CLASS")
     code = "from ctypes import *; print(windll.kernel32.GetPriorityClass(c_void_p(-1)))"
-    argv, options = [PYTHON, "-ISc", code], {"creationflags": flags, "stdout": -1}
+    argv, options = python(code), {"creationflags": flags, "stdout": PIPE}
     assert int(hp.run(argv, **options).stdout) == flags
     assert int(subprocess.run(hp.contained(argv), **options).stdout) == flags
 
@@ -119,7 +115,7 @@ def test_a_suspended_start_is_refused_with_the_reason():
 @every_wrapper
 def test_the_caller_sees_the_command_close_its_streams(wrap):
     code = "import os, time; os.close(0); os.close(1); time.sleep(300)"
-    with subprocess.Popen(wrap([PYTHON, "-ISc", code]), stdin=-1, stdout=-1, bufsize=0) as server:
+    with subprocess.Popen(wrap(python(code)), stdin=PIPE, stdout=PIPE, bufsize=0) as server:
         assert server.stdout.read() == b""
         with pytest.raises(OSError):
             server.stdin.write(b"unheard")
@@ -143,7 +139,7 @@ def test_a_signal_that_windows_lacks_is_a_value_error_as_in_subprocess():
 
 def test_the_timeout_of_the_command_line_gives_124():
     argv = [hp._executable(), "run", "--timeout", "0.1", "--", *command("a")]
-    assert subprocess.run(argv, stdout=-1).returncode == 124
+    assert subprocess.run(argv, stdout=PIPE).returncode == 124
 
 
 @pytest.mark.parametrize("options", [{}, {"spare_detached": True, "leftovers": "keep"}], ids=str)
@@ -162,14 +158,15 @@ def test_what_breaks_away_is_a_daemon_and_nothing_else_is(sleeper, options, end)
 @pytest.mark.parametrize("leftovers", ["keep", "wait", "end"])
 def test_otherwise_nothing_may_break_away(leftovers):
     code = "import subprocess as s, sys; s.call(sys.argv[1:], creationflags=0x1000000)"
-    done = hp.run(python(code, *NOTHING), leftovers=leftovers, stderr=-1)
+    done = hp.run(python(code, *NOTHING), leftovers=leftovers, stderr=PIPE)
     assert b"PermissionError" in done.stderr
 
 
 def test_what_is_kept_outlives_the_wrapper_and_holds_neither_its_pipes_nor_its_folder(tmp_path):
     (folder := tmp_path / "cwd").mkdir()
     code = "import subprocess as s, sys; "
-    code += "print(s.Popen(sys.argv[1:], cwd='/', stdin=-3, stdout=-3, stderr=-3).pid)"
+    code += "nowhere = dict.fromkeys(['stdin', 'stdout', 'stderr'], s.DEVNULL)\n"
+    code += "print(s.Popen(sys.argv[1:], cwd='/', **nowhere).pid)"
     argv = hp.contained(python(code, *command("a")))
     with hp.Process(int(subprocess.run(argv, capture_output=True, cwd=folder).stdout)) as kept:
         folder.rmdir()
@@ -187,7 +184,9 @@ def test_under_wait_ending_the_command_ends_what_stands_for_it(way):
 
 def test_the_timeout_runs_while_a_leftover_is_waited_for():
     with pytest.raises(subprocess.TimeoutExpired) as raised:
-        hp.run(in_the_background(command("a")), stdout=-1, leftovers="wait", timeout=ample_grace())
+        hp.run(
+            in_the_background(command("a")), stdout=PIPE, leftovers="wait", timeout=ample_grace()
+        )
     ended = raised.value.outcome
     assert (ended.returncode, [each.fate for each in ended.leftovers]) == (7, ["terminated"])
 
@@ -201,7 +200,7 @@ def test_ctrl_c_in_run_ends_everything(actor, tmp_path):
         signal.signal(signal.SIGINT, signal.default_int_handler)
         with open(log, "w") as reports:
             threading.Thread(target=interrupt).start()
-            try: hp.run(argv, stdout=reports, stderr=-1)
+            try: hp.run(argv, stdout=reports, stderr=PIPE)
             except KeyboardInterrupt: pids = open(log).read().split()[2::3]
         [hp.is_gone(pid, None) for pid in pids]
     """
@@ -209,7 +208,7 @@ def test_ctrl_c_in_run_ends_everything(actor, tmp_path):
 
 
 def test_what_a_cleanup_leaves_is_ended_and_what_is_kept_is_not(tmp_path):
-    code = "import subprocess as s, sys; child = s.Popen(sys.argv[1:], stdout=-1)\n"
+    code = "import subprocess as s, sys; child = s.Popen(sys.argv[1:], stdout=s.PIPE)\n"
     code += "child.stdout.readline(); open('pid', 'w').write(str(child.pid))"
     with Kept("a=listen", "a/b", cleanup=python(code, *command("left")), cwd=tmp_path) as family:
         family.tell(0)
@@ -258,7 +257,7 @@ def held_cleanup(folder):
             time.sleep(0.01)
         print("finished", file=open("log", "a"), flush=True)
     """
-    return [PYTHON, "-ISc", code, str(folder)]
+    return python(code, str(folder))
 
 
 def test_after_a_kill_of_the_wrapper_wait_and_poll_wait_for_the_cleanup(tmp_path):
@@ -289,7 +288,7 @@ def test_the_pid_file_is_held_until_the_cleanup_has_ended(follow, tmp_path, form
         else:
             words = ["--stop-signal", "TERM"] * (end == "with a stop signal")
             argv = [hp._executable(), "kill", "--pidfile", path, "--grace", "0", *words]
-            stopper = subprocess.Popen(argv, stdout=-3)
+            stopper = subprocess.Popen(argv, stdout=DEVNULL)
         wait_until(log.exists)
         holder = hp.PidFile(path).holder()
         assert holder and family.living() == []
@@ -304,7 +303,7 @@ def test_the_keeper_follows_the_fronts_parent(actor, follow, tmp_path, options):
     argv = [hp._executable(), "run", *(word.format(pid=actor.pid) for word in options)]
     argv += ["--linger", "0", "--cleanup", *held_cleanup(tmp_path), ";", *command("a")]
     code = """
-        child = subprocess.Popen(argv, stdin=-1, stdout=-1)
+        child = subprocess.Popen(argv, stdin=PIPE, stdout=PIPE)
         child.pid, int(child.stdout.readline().split()[-1])
     """
     front, server = map(follow, actor(code, argv=argv))
@@ -314,5 +313,5 @@ def test_the_keeper_follows_the_fronts_parent(actor, follow, tmp_path, options):
 
 
 def test_the_module_passes_on_a_crashs_status():
-    crash = [PYTHON, "-ISc", "import os; os._exit(-1073741819)"]
+    crash = python("import os; os._exit(-1073741819)")
     assert subprocess.call([sys.executable, "-m", "hermes_procid", "run", *crash]) == 0xC0000005

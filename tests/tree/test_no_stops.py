@@ -9,12 +9,14 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from subprocess import DEVNULL, PIPE
 
 import psutil
 import pytest
 
 from hermes_procid import Process
 from support.actors import PYTHON
+from support.commands import FOREVER, SLEEPS, python
 from support.family import Family, state, wait_until
 from support.isolation import unavailable
 from support.kernels import refuse_pidfd
@@ -23,14 +25,12 @@ from support.terminal import Shell
 
 pytestmark = pytest.mark.isolated
 
-FOREVER = 600
 ENDERS = {
     "kill": lambda pid: os.kill(pid, signal.SIGTERM),
     "terminate_tree": lambda pid: Process(pid).terminate_tree(FOREVER),
 }
 beside_kill = pytest.mark.parametrize("end", ENDERS.values(), ids=ENDERS)
 
-SLEEPS = ["sh", "-c", "echo ready $$; exec sleep 600"]
 POLLS = ["sh", "-c", "echo ready $$; while :; do sleep 0.5; done"]
 # Each of these stops itself when it sees its child stop.
 PARENTS = {
@@ -48,7 +48,7 @@ def test_the_targets_parent_is_not_left_stopped(parent, target, end):
     if not shutil.which(parent) or subprocess.run(PARENTS[parent](["true"]), input=b"").returncode:
         pytest.skip(f"{parent} is missing, or needs the real root")
     for _ in range(5):
-        child = subprocess.Popen(PARENTS[parent](target), stdin=-1, stdout=-1, stderr=-3)
+        child = subprocess.Popen(PARENTS[parent](target), stdin=PIPE, stdout=PIPE, stderr=DEVNULL)
         end(int(child.stdout.readline().split()[1]))
         assert not os.WIFSTOPPED(os.waitpid(child.pid, os.WUNTRACED)[1])
         child.returncode = 0
@@ -132,7 +132,7 @@ def forking_tree(shape="obeys", **options):
     def members():
         return [each for each in psutil.process_iter() if each.pid not in before and state(each)]
 
-    with subprocess.Popen([PYTHON, "-ISc", FORKER, shape], stdout=-1, **options) as root:
+    with subprocess.Popen(python(FORKER, shape), stdout=PIPE, **options) as root:
         root.stdout.readline()
         try:
             yield root, members
@@ -197,13 +197,22 @@ def test_nothing_stays_stopped_when_the_caller_meets_a_mishap(spawn, mishap):
                 time.sleep(0)
     """
     # A wide tree keeps its root stopped for as long as its children take to list.
-    script = "trap '' TERM; for _ in $(seq 300); do sleep 600 & done; echo; wait"
+    # It forks on, since only a process with young children is stopped.
+    script = """
+        trap '' TERM; for _ in $(seq 300); do sleep 600 & done; echo
+        for _ in $(seq 1000); do sleep 600 & sleep 0.02; done
+    """
     actor = spawn()
-    with subprocess.Popen(["sh", "-c", script], stdout=-1) as root:
+    with subprocess.Popen(["sh", "-c", script], stdout=PIPE) as root:
         root.stdout.readline()
         actor(prepare, pid=root.pid)
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGCHLD})
         actor.start(MISHAPS[mishap])
         assert actor.finish() == (0, "", "")
+        # The actor can miss a short stop, and then sees a zombie. A blocked signal keeps its first
+        # cause, so this shows that there was a stop.
+        first = signal.sigwaitinfo({signal.SIGCHLD})
+        assert (first.si_pid, first.si_code) == (root.pid, os.CLD_STOPPED)
         assert state(psutil.Process(root.pid)) != "stopped"
         root.kill()
 
@@ -218,7 +227,7 @@ def test_a_watched_worker_that_ends_its_own_tree_leaves_nothing():
     script = 'for _ in $(seq 150); do sleep 600 & done; ("$@"; :); :'
     argv = ["sh", "-c", script, "sh", PYTHON, "-c", worker]
     for _ in range(3):
-        with subprocess.Popen(argv, stdin=-1, stdout=-1, start_new_session=True) as root:
+        with subprocess.Popen(argv, stdin=PIPE, stdout=PIPE, start_new_session=True) as root:
             try:
                 root.stdout.readline()
                 members = psutil.Process(root.pid).children()

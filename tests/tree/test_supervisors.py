@@ -54,9 +54,10 @@ def test_a_supervised_server_gets_term_once(wrap):
 @pytest.mark.posix("handlers of TERM")
 @every_wrapper
 def test_our_own_grace_bounds_a_supervisors(wrap):
-    with Family("a=ignore", "a/b=ignore,setsid", wrap=wrap) as family:
-        assert by_python(family.popen.pid, 0.1)[1:] == (family.pids(), [])
+    with Family("a=note", "a/b=note,setsid", wrap=wrap) as family:
+        assert by_python(family.popen.pid, ample_grace())[1:] == (family.pids(), [])
         assert family.living() == [] and family.popen.poll() is not None
+        assert family.drain() == ["a", "a/b"]
 
 
 @pytest.mark.posix("handlers of TERM")

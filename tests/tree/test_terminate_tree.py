@@ -14,6 +14,7 @@ import pytest
 
 from hermes_procid import Process
 from support import seccomp
+from support.commands import FOREVER
 from support.family import PATIENCE, Family, ample_grace, state, wait_until
 from support.family_actor import become_nobody
 from support.forks import in_fork
@@ -24,7 +25,6 @@ from support.usage import spare_descriptors
 pytestmark = contained
 
 # Longer than a test may last: whoever waits this grace out fails.
-FOREVER = 600
 
 
 def lists(report):
@@ -186,7 +186,7 @@ def test_an_earlier_orphan_escapes_unreported():
         assert family.living() == ["a/b"]
 
 
-SPAWN_A_CHILD = "subprocess.Popen([sys._base_executable, '-ISc', 'input()'], stdin=-1)"
+SPAWN_A_CHILD = "subprocess.Popen([sys._base_executable, '-ISc', 'input()'], stdin=PIPE)"
 
 
 @every_kernel

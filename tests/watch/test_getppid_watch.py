@@ -28,11 +28,6 @@ def ignore():
     pass
 
 
-@pytest.fixture
-def owner(sleeper):
-    return process_marker(sleeper.pid)
-
-
 def start_noting_warnings(actor, **options):
     """Start a watch that would end the actor. Returns its warnings and its state."""
     code = """

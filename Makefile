@@ -62,9 +62,10 @@ endif
 	$(BIN)/mypy
 	$(BIN)/python -m mypy.stubtest hermes_procid._native
 
+# There are more workers than cores, since many tests only wait.
 test: lint
 	cargo test --locked
-	$(BIN)/python -m pytest -n 3 $(ARGS)
+	$(BIN)/python -m pytest -n 6 $(ARGS)
 
 test-fast: quick
 	cargo test --locked --lib --quiet
@@ -113,4 +114,4 @@ test-matrix: build
 wheels: build
 	scripts/build-wheels.sh
 	$(MAKE) --no-print-directory test-install WHEELS=dist/release \
-		ARGS="-k 'not last_commit and not prerelease'"
+		ARGS="-k 'not last_commit'"

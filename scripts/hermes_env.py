@@ -26,6 +26,8 @@ def hermes_env(version: str) -> Path:
         if not complete.exists():
             venv.create(env, clear=True, symlinks=True, with_pip=True)
             install = [str(env / "bin" / "python"), "-m", "pip", "install", "--quiet"]
+            # Compiling every module would take longer than the rest, and the tests import few.
+            install += ["--no-compile"]
             subprocess.run(
                 [*install, f"hermes-agent[mcp]=={version}"], stdout=sys.stderr, check=True
             )

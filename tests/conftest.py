@@ -38,6 +38,8 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(items):
+    # A slow test that started last would leave the other workers idle.
+    items.sort(key=lambda item: not item.get_closest_marker("slow"))
     for item in items:
         for name, (runs_here, meaning) in MARKS.items():
             if not runs_here and (mark := item.get_closest_marker(name)):

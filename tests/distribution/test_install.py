@@ -9,7 +9,6 @@ import shutil
 import subprocess
 import sys
 import sysconfig
-import tarfile
 import venv
 import zipfile
 from pathlib import Path
@@ -32,6 +31,14 @@ def run(*argv, **options):
     return done
 
 
+def environment():
+    """Nothing of the checkout or of its build may help."""
+    ours = ("PYTHONPATH", "PYO3_PYTHON", "CARGO_TARGET_DIR")
+    others = {name: value for name, value in os.environ.items() if name not in ours}
+    # Optimising takes minutes, and `make build` shows that it works.
+    return others | {"MATURIN_PEP517_ARGS": "--locked --profile dev"}
+
+
 def readme_examples():
     readme = (ROOT / "README.md").read_text("utf-8")
     blocks = re.findall(r"^```python\n(.*?)^```$", readme, re.MULTILINE | re.DOTALL)
@@ -42,8 +49,23 @@ def the_wheel(_):
     return ["--no-index", "--only-binary", ":all:", "--find-links", WHEELS, "hermes-procid"]
 
 
-def the_last_commit(_):
-    return [f"git+{ROOT.as_uri()}"]
+def the_last_commit_as_a_prerelease(folder):
+    """Cargo and Python spell a prerelease differently, and build.rs names a folder after it."""
+    run("git", "clone", ROOT, clone := folder / "clone")
+    for file in (clone / "Cargo.toml", clone / "Cargo.lock"):
+        version = r'(name = "hermes-procid"\nversion = ")[^"]+'
+        file.write_text(re.sub(version, r"\g<1>0.3.0-rc.1", file.read_text("utf-8")), "utf-8")
+    author = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
+    run("git", *author, "commit", "--no-gpg-sign", "--all", "--message", "Prerelease", cwd=clone)
+
+    build = ["wheel", "--no-cache-dir", "--wheel-dir", folder, f"git+{clone.as_uri()}"]
+    run(sys.executable, "-m", "pip", *build, env=environment())
+    (path,) = folder.glob("hermes_procid-0.3.0rc1-*.whl")
+    # pip would accept any name that ends in `.data`, but other installers want this one.
+    with zipfile.ZipFile(path) as wheel:
+        scripts = [name.removesuffix(".exe") for name in wheel.namelist() if ".data/" in name]
+    assert scripts == ["hermes_procid-0.3.0rc1.data/scripts/hermes-procid"]
+    return [path]
 
 
 def the_sdist(folder):
@@ -56,16 +78,18 @@ def the_sdist(folder):
 
 @pytest.mark.parametrize(
     "source",
-    [the_wheel, *(pytest.param(it, marks=from_source) for it in (the_last_commit, the_sdist))],
+    [
+        the_wheel,
+        pytest.param(the_last_commit_as_a_prerelease, marks=from_source),
+        pytest.param(the_sdist, marks=from_source),
+    ],
 )
 def test_the_readmes_examples_and_the_executable_run_in_a_new_venv(source, tmp_path):
     home = tmp_path / "a venv"
     venv.create(home, symlinks=os.name == "posix", with_pip=True)
     scripts = sysconfig.get_path("scripts", "venv", {"base": home})
     python = shutil.which("python", path=scripts)
-    # Nothing of the checkout or of its build may help.
-    ours = ("PYTHONPATH", "PYO3_PYTHON", "CARGO_TARGET_DIR")
-    env = {name: value for name, value in os.environ.items() if name not in ours}
+    env = environment()
     env["PATH"] = os.pathsep.join([scripts, env["PATH"]])
     outside = {"cwd": tmp_path, "env": env}
     run(python, "-m", "pip", "install", "--no-cache-dir", *source(tmp_path), **outside)
@@ -93,22 +117,3 @@ def test_the_readmes_examples_and_the_executable_run_in_a_new_venv(source, tmp_p
     supervisor, said = run(python, "-c", supervise, **outside).stdout.splitlines()
     assert Path(supervisor).resolve().is_relative_to(home.resolve())
     assert said == "served"
-
-
-@pytest.mark.from_source
-@pytest.mark.timeout(1800)
-def test_a_prerelease_has_its_executable_where_installers_look(tmp_path):
-    """Cargo and Python spell a prerelease differently, and build.rs names a folder after it."""
-    with tarfile.open(*the_sdist(tmp_path)) as sdist:
-        sdist.extractall(tmp_path / "source", filter="data")
-    (source,) = (tmp_path / "source").iterdir()
-    for file in (source / "Cargo.toml", source / "Cargo.lock"):
-        version = r'(name = "hermes-procid"\nversion = ")[^"]+'
-        file.write_text(re.sub(version, r"\g<1>0.3.0-rc.1", file.read_text("utf-8")), "utf-8")
-
-    build = ["build", "--locked", "--interpreter", sys.executable, "--out", tmp_path]
-    run(sys.executable, "-m", "maturin", *build, cwd=source)
-
-    with zipfile.ZipFile(*tmp_path.glob("hermes_procid-0.3.0rc1-*.whl")) as wheel:
-        scripts = [name.removesuffix(".exe") for name in wheel.namelist() if ".data/" in name]
-    assert scripts == ["hermes_procid-0.3.0rc1.data/scripts/hermes-procid"]

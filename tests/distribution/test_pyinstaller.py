@@ -29,7 +29,7 @@ match sys.argv[1:]:
         print(hermes_procid.supervised(command)[0].startswith(sys._MEIPASS), flush=True)
         hermes_procid.run(command, check=True)
     case ["leave", owner, *command]:
-        argv = hermes_procid.supervised(command, owner=owner, grace=0)
+        argv = hermes_procid.supervised(command, owner=owner, grace=0, linger=0)
         server = subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
         print(json.dumps([argv[0], int(server.stdout.readline())]))
 """
@@ -38,6 +38,8 @@ match sys.argv[1:]:
 def freeze(mode, folder):
     (folder / "application.py").write_text(APPLICATION)
     argv = [sys.executable, "-m", "PyInstaller", mode, "--log-level=WARN", "application.py"]
+    # anyio imports these where they are installed, and freezing them takes most of the time.
+    argv += [f"--exclude-module={name}" for name in ("_pytest", "pytest", "trio", "uvloop")]
     env = os.environ | {"PYINSTALLER_CONFIG_DIR": str(folder / "cache")}
     subprocess.run(argv, cwd=folder, env=env, check=True)
     place = folder / "dist" if mode == "--onefile" else folder / "dist" / "application"
@@ -45,19 +47,7 @@ def freeze(mode, folder):
     return lambda *arguments: subprocess.check_output([executable, *arguments], text=True)
 
 
-@pytest.fixture(scope="module")
-def onedir(tmp_path_factory):
-    return freeze("--onedir", tmp_path_factory.mktemp("onedir"))
-
-
-@pytest.fixture(scope="module")
-def onefile(tmp_path_factory):
-    return freeze("--onefile", tmp_path_factory.mktemp("onefile"))
-
-
-@pytest.mark.parametrize("mode", ["onedir", "onefile"])
-def test_the_application_has_the_whole_library_and_none_of_its_tools(mode, request):
-    application = request.getfixturevalue(mode)
+def check_contents(application):
     said = application("run", sys.executable, "-c", "print('served')")
     assert said.split() == ["True", "served"]
 
@@ -66,11 +56,17 @@ def test_the_application_has_the_whole_library_and_none_of_its_tools(mode, reque
     assert found == {"names": hermes_procid.__all__, "modules": modules[:1]}
 
 
-@pytest.mark.posix("deleting a running program")
-def test_a_supervisor_works_on_after_its_file_is_removed(onefile, sleeper):
+def test_a_folder_has_the_whole_library_and_none_of_its_tools(tmp_path):
+    check_contents(freeze("--onedir", tmp_path))
+
+
+def test_so_has_one_file_whose_supervisor_works_on_after_it_is_removed(tmp_path, sleeper):
     """A one-file application removes the folder that it was unpacked into when it exits."""
+    check_contents(application := freeze("--onefile", tmp_path))
+    if os.name != "posix":  # Windows cannot delete a running program.
+        return
     command = ["sh", "-c", "trap '' TERM; echo $$; exec sleep 600"]
-    supervisor, pid = json.loads(onefile("leave", process_marker(sleeper.pid), *command))
+    supervisor, pid = json.loads(application("leave", process_marker(sleeper.pid), *command))
     assert not Path(supervisor).exists()
     with Process(pid) as server:
         assert server.is_alive()

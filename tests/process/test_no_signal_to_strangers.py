@@ -212,7 +212,7 @@ def test_the_supervisor_spares_the_next_group_with_the_commands_number(scope, ke
 @every_kernel
 def test_the_supervisor_does_not_follow_the_next_holder_of_its_owners_pid(sleeper):
     marker = process_marker(sleeper.pid)
-    wrap = partial(supervised, owner=marker)
+    wrap = partial(supervised, owner=marker, linger=0)
     with Family("a", wrap=wrap) as family, replace(sleeper) as decoy:
         assert family.popen.wait() == 143
         assert subprocess.call(wrap(["no-such-command"])) == 143

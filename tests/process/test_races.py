@@ -92,7 +92,7 @@ def test_a_group_that_has_emptied_is_not_signalled_even_without_proc():
     mount("tmpfs", "/proc")
     seccomp.forbid("kill", second_argument=signal.SIGTERM)
     script = "mkfifo left; setsid sh -c 'echo >left; exec sleep 600' & read line <left; exit 7"
-    assert subprocess.run(supervised(["sh", "-c", script]), cwd=scratch()).returncode == 7
+    assert subprocess.call(supervised(["sh", "-c", script], linger=0), cwd=scratch()) == 7
 
 
 def test_a_process_that_begins_to_fork_after_it_was_listed_leaves_nothing():

@@ -254,7 +254,7 @@ def test_the_owners_death_ends_the_tree_and_gives_143(sleeper, scope):
 
 def test_by_default_the_owner_is_whoever_called_supervised(actor):
     with Family(
-        "a", wrap=lambda argv: actor("hp.supervised(argv, grace=0.1)", argv=argv)
+        "a", wrap=lambda argv: actor("hp.supervised(argv, grace=0.1, linger=0)", argv=argv)
     ) as family:
         actor.kill()
         assert family.popen.wait() == 143
@@ -268,7 +268,7 @@ def test_on_the_command_line_the_owner_is_the_parent(options):
         argv = [str(os.getpid()) if word == "PARENT" else word for word in sys.argv[1:]]
         subprocess.call(argv, stdin=0, stdout=1)
     """
-    prefix = python(parent, *supervise(*options, "--grace", "0.1", "--"))
+    prefix = python(parent, *supervise(*options, "--grace", "0.1", "--linger", "0", "--"))
     with Family("a", "a/b", wrap=lambda argv: prefix + argv) as family:
         family.popen.kill()
         assert family.drain() == []
@@ -465,7 +465,7 @@ def test_a_broken_stderr_does_not_stop_the_clean_up(sleeper):
 @pytest.mark.isolated
 def test_it_works_on_after_its_file_is_removed(tmp_path, sleeper):
     """An upgrade of the wheel does that."""
-    prefix = supervised(["any"], owner=process_marker(sleeper.pid))[:-1]
+    prefix = supervised(["any"], owner=process_marker(sleeper.pid), linger=0)[:-1]
     prefix[0] = shutil.copy(prefix[0], tmp_path)
     with Family("a", wrap=lambda argv: prefix + argv) as family:
         os.remove(prefix[0])

@@ -14,6 +14,7 @@ cargo build --manifest-path tests/xnu/Cargo.toml --workspace --features python
 .venv/bin/python -m venv --clear --without-pip "$VENV"
 package=$(site_packages "$VENV")/hermes_procid
 cp -r python/hermes_procid "$package"
+"$VENV/bin/python" -m compileall -q "$package"
 site_packages .venv >"$package/../tools.pth"
 printf 'Name: hermes-procid\nVersion: 0.0.0\n' |
     install -D /dev/stdin "$package-0.0.0.dist-info/METADATA"

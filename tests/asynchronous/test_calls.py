@@ -109,12 +109,13 @@ async def test_commands_take_no_thread_and_are_spawned_in_turn():
             counts.append(threading.active_count())
             assert await child.communicate(b"x") == (b"x", None)
 
+    earlier = set(psutil.Process().children())
     async with anyio.create_task_group() as group:
         for _ in range(30):
             group.start_soon(once)
         for _ in range(3):
             await anyio.sleep(0)
-            spawns_in_a_turn.append(len(psutil.Process().children()))
+            spawns_in_a_turn.append(len({*psutil.Process().children()} - earlier))
     assert max(counts) <= threads and len(counts) == 30
     assert max(spawns_in_a_turn) <= 3
 

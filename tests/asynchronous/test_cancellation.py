@@ -109,9 +109,11 @@ async def test_while_a_start_fails(cancel):
         with contextlib.suppress(FileNotFoundError):
             await run_async(["no-such-command"], capture_output=True)
 
+    # An earlier test may have left a child, such as the resource tracker of multiprocessing.
+    before = set(Process().children())
     for turns in range(1, 6):
         await cancel(work, after_turns(turns))
-        assert Process().children() == []
+        assert set(Process().children()) <= before
 
 
 async def test_without_a_free_descriptor(scene):

@@ -8,6 +8,7 @@ import runpy
 import pytest
 
 import hermes_procid as hp
+from support import kernels
 from support.checkout import ROOT
 
 pytestmark = pytest.mark.any_system
@@ -51,6 +52,7 @@ def test_help_explains_each_option_that_the_stub_accepts(name):
 
 
 @pytest.mark.slow
+@kernels.contained  # jedi leaves a helper process running.
 def test_an_editor_that_reads_the_source_finds_each_call_and_its_options():
     jedi = pytest.importorskip("jedi")
     for name in STARTERS:

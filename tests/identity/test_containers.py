@@ -151,8 +151,9 @@ def test_time_namespaces(sleeper, offset, pidfd):
     marker, start = observe(hp.process_marker(pid))
     marker_inside, start_inside = in_fork(shifted, marker, start, created)
     observe(marker_inside)
-    # Under an offset of no whole number of ticks, the kernel leaves the last tick in doubt.
-    assert abs(start_inside - start) <= (offset == "15 ms")
+    # Under an offset of no whole number of ticks, the kernel leaves the last tick in doubt. So it
+    # does for a start below zero, which wraps around at 2^64 nanoseconds.
+    assert abs(start_inside - start) <= (offset in ("15 ms", "back past the start"))
 
 
 @isolated

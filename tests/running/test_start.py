@@ -258,3 +258,13 @@ def test_a_caller_whose_streams_are_closed(actor, closed):
         result
     """
     assert actor(code, closed=closed) == b"text"
+
+
+@pytest.mark.linux("/proc/self/fd")
+@pytest.mark.parametrize("close_fds", [True, False])
+def test_with_a_preexec_fn_the_command_has_the_descriptors_that_it_would_have(close_fds):
+    with open(os.devnull) as inherited:
+        os.set_inheritable(inherited.fileno(), True)
+        options = {"preexec_fn": lambda: os.dup2(0, 99), "close_fds": close_fds, "stdin": DEVNULL}
+        argv = ["ls", "/proc/self/fd"]
+        assert hp.check_output(argv, **options) == subprocess.check_output(argv, **options)

@@ -4,7 +4,6 @@ import _socket
 import contextlib
 import errno
 import fcntl
-import itertools
 import math
 import os
 import posix
@@ -122,8 +121,10 @@ def _passed_descriptors(keywords: dict[str, Any]) -> list[int]:
     if passed and not keywords.get("close_fds", True):
         warnings.warn("pass_fds overriding close_fds.", RuntimeWarning, stacklevel=2)
         keywords["close_fds"] = True
-    if keywords.get("close_fds", True):
-        return passed
+    return passed if keywords.get("close_fds", True) else _inheritable_descriptors()
+
+
+def _inheritable_descriptors() -> list[int]:
     return [fd for fd in map(int, os.listdir("/dev/fd")) if fd > 2 and _is_inheritable(fd)]
 
 
@@ -194,12 +195,15 @@ class _Forks:
             posix._exit(1)
         if word.lower() == b"s":
             os.setsid()
+        # They are listed, since some builds of Python close a range by trying every number in it.
+        unwanted = _inheritable_descriptors()
         self._prepare()
         marks = self._take_marks() if word.isupper() else []
         if self._kept is not None:
-            kept = sorted({2, self._gate, 2**31 - 1, *marks, *(fd for fd in self._kept if fd > 2)})
-            for low, high in itertools.pairwise(kept):
-                os.closerange(low + 1, high)
+            with contextlib.suppress(OSError):  # It may have lowered the limit on descriptors.
+                unwanted = _inheritable_descriptors()
+            for fd in {*unwanted} - {*self._kept, *marks}:
+                os.closerange(fd, fd + 1)
             for fd in self._kept:
                 os.set_inheritable(fd, True)
         try:

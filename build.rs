@@ -48,15 +48,28 @@ fn python_version() -> Result<String, Box<dyn Error>> {
     }
 }
 
-/// The outer build's compiler flags, with the C runtime linked statically on musl and MSVC.
+/// Whether this is a native build on Linux, and the machine has glibc as a static library.
+fn has_static_glibc() -> bool {
+    let is_native = env::var("HOST") == env::var("TARGET") && env::var_os("RUSTC_LINKER").is_none();
+    let found = || Command::new("cc").arg("-print-file-name=libc.a").output();
+    is_native
+        && env::var("CARGO_CFG_TARGET_OS").is_ok_and(|os| os == "linux")
+        && found().is_ok_and(|found| found.stdout.starts_with(b"/"))
+}
+
+/// The outer build's compiler flags, with the C runtime linked statically where that is possible.
 ///
-/// Otherwise the executable needs `libgcc_s` or `VCRUNTIME140.dll`, which a clean machine lacks.
+/// On musl and MSVC the executable would otherwise need `libgcc_s` or `VCRUNTIME140.dll`, which a
+/// clean machine lacks. With glibc, the dynamic loader would add a tenth to each short command.
 /// rustc lets this flag win over the `-crt-static` that maturin passes for the Python module.
 fn rustflags() -> Result<String, Box<dyn Error>> {
     let outer = env::var("CARGO_ENCODED_RUSTFLAGS")?;
     let mut flags = Vec::from_iter(outer.split_terminator('\x1f'));
     if matches!(env::var("CARGO_CFG_TARGET_ENV").as_deref(), Ok("musl" | "msvc")) {
         flags.push("-Ctarget-feature=+crt-static");
+    } else if has_static_glibc() {
+        // At a fixed address there is nothing to relocate, so all keepers share those pages.
+        flags.extend(["-Ctarget-feature=+crt-static", "-Crelocation-model=static"]);
     }
     Ok(flags.join("\x1f"))
 }

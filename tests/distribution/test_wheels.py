@@ -128,8 +128,8 @@ def test_the_executable_imports_only_what_a_clean_machine_has(wheel, tmp_path):
         assert [
             name for name in libraries if not re.fullmatch(SYSTEM_LIBRARIES[system], name)
         ] == []
-        # Only musl is linked statically.
-        assert bool(libraries) == (system != "musllinux")
+        # musl is linked statically, and so is glibc in a native build on a machine that allows it.
+        assert tags(wheel)[2].startswith("linux") or bool(libraries) == (system != "musllinux")
 
 
 def test_the_extension_shares_the_unwinder_of_glibc(wheel, tmp_path):

@@ -1,6 +1,7 @@
 """`run`, `call`, `check_call` and `check_output`."""
 
 import subprocess
+import sys
 import time
 from typing import Any, TypeVar
 
@@ -66,22 +67,27 @@ def _end_everything(keeper: Keeper, exchange: Exchange | None, error: BaseExcept
 def _complete(
     keywords: dict[str, Any], timeout: Any, check: object, input: Any = None, reads: bool = True
 ) -> "subprocess.CompletedProcess[Any]":
-    keeper, exchange = start(Options(keywords, timeout), keywords), None
+    has_pipes = reads and subprocess.PIPE in map(keywords.get, ("stdin", "stdout", "stderr"))
+    # On Windows the channel is not connected until the keeper has started.
+    only_waits = not has_pipes and sys.platform != "win32"
+    keeper, exchange = start(Options(keywords, timeout), keywords, only_waits=only_waits), None
     try:
         try:
-            streams = [keeper.child.stdin, keeper.child.stdout, keeper.child.stderr]
-            stdin, *outputs = (stream if reads else None for stream in streams)
-            exchange = Exchange(keeper, stdin, outputs, input)
-            exchange.proceed()
-            keeper.take_when_ready()
+            if has_pipes:
+                child = keeper.child
+                exchange = Exchange(keeper, child.stdin, [child.stdout, child.stderr], input)
+                exchange.proceed()
+                keeper.take_when_ready()
             take(keeper.finishing())
         except BaseException as error:
             if not keeper.is_inherited:
                 _end_everything(keeper, exchange, error)
             raise
         if keeper.timed_out:
-            raise timeout_error(keeper, keywords["args"], timeout, exchange.so_far())
-        return completed(keeper, keywords["args"], exchange.results(), check)
+            raise timeout_error(
+                keeper, keywords["args"], timeout, exchange.so_far() if exchange else []
+            )
+        return completed(keeper, keywords["args"], exchange.results() if exchange else (), check)
     finally:
         close_all([keeper.child.stdout, keeper.child.stderr, keeper.child.stdin])
 

@@ -49,13 +49,20 @@ def by_name(positional: tuple[Any, ...], keywords: dict[str, Any]) -> dict[str, 
     return named | keywords
 
 
-def start(options: Options, keywords: dict[str, Any], **how: Any) -> Keeper:
-    """Return once the command runs. After an exception, nothing does."""
+def start(
+    options: Options, keywords: dict[str, Any], *, only_waits: bool = False, **how: Any
+) -> Keeper:
+    """Return once the command runs. After an exception, nothing does.
+
+    With `only_waits`, the caller will do nothing but wait for the outcome.
+    """
     for marker in list(_dropped):
         if is_gone(marker):
             close_all(_dropped.pop(marker, []))
     keeper = Keeper(options, keywords, **how)
     try:
+        if only_waits:
+            keeper.take_when_ready()
         take(keeper.starting())
     except BaseException:
         close_all([keeper.child.stdout, keeper.child.stderr, keeper.child.stdin])

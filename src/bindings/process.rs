@@ -159,6 +159,11 @@ impl Process {
         Ok(Self { identity: self.identity.unpinned(), open: Mutex::new(Some(self.get()?)) })
     }
 
+    /// False on doubt.
+    fn _is_stopped(&self, py: Python<'_>) -> bool {
+        py.detach(|| matches!(self.identity.status(), Ok(Some(status)) if status.stopped))
+    }
+
     fn _send_signal(&self, py: Python<'_>, sig: &Any<'_>) -> PyResult<bool> {
         // A number may also be 0, which only asks whether a signal could be sent.
         let sig = sig.extract().or_else(|_| convert::signal("sig", sig))?;

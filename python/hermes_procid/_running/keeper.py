@@ -228,7 +228,11 @@ class Keeper:
                 leader = self.child if self._with_front else self.command()
                 if signal_command(self.command(), leader.pid, number):
                     return
-            elif self.command().send_signal(sig):
+            elif (command := self.command()).send_signal(sig):
+                # A stopped command cannot handle TERM. A CONT from the keeper could come late, and
+                # undo the caller's next STOP.
+                if number == signal.SIGTERM and command._is_stopped():
+                    command.send_signal(signal.SIGCONT)
                 return
         except ValueError:
             if sys.platform == "win32":

@@ -269,10 +269,7 @@ impl Step<'_> {
                 life.cause = life.cause.or(timeout.then_some(Reason::Timeout));
                 self.stop(Reason::Stopped, grace);
             }
-            (Event::Terminating, _) if is_alive => {
-                self.cut_short(Reason::Stopped);
-                self.actions.push(Action::Send(Order::Continue));
-            }
+            (Event::Terminating, _) if is_alive => self.cut_short(Reason::Stopped),
             (Event::Signal(signal, urgency), _) if is_alive => {
                 if urgency == Urgency::Final {
                     self.cut_short(Reason::Stopped);

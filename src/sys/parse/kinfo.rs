@@ -166,6 +166,7 @@ mod tests {
             start: Some(1_783_705_305_820_001_000),
             parent: Some(pid(400)),
             group: Some(pid(300)),
+            may_be_keeper: true,
             ..Status::default()
         };
         assert_eq!(seen(&[]), Some(expected));

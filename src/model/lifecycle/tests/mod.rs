@@ -119,7 +119,6 @@ fn transitions(phase: Phase) -> Vec<(&'static str, Phase, Vec<Action>)> {
     let clear = || vec![end(Whom::Scope)];
     let while_alive = |mut own: Vec<_>| {
         own.extend([
-            ("terminating", phase, vec![Send(Order::Continue)]),
             ("usr1", phase, vec![Send(Order::Signal(10))]),
             ("int", phase, vec![Send(Order::Signal(2))]),
             ("term", phase, vec![Send(Order::Signal(TERM))]),

@@ -43,6 +43,8 @@ endef
 # the default. A rust-toolchain.toml would make everyone who installs from git download it.
 LINT_RUST := $(shell cat .lint-toolchain)
 LINT_CARGO = $(if $(shell rustup toolchain list 2>/dev/null | grep '^$(LINT_RUST)-'),cargo +$(LINT_RUST),cargo)
+# The other crates are checked with the dependencies that were compiled for this one.
+SHARED_BUILDS := --target-dir "$(CURDIR)/target" --config profile.dev.debug=false
 
 lint-toolchain:
 	rustup toolchain install $(LINT_RUST) --profile minimal --component clippy,rustfmt
@@ -54,7 +56,7 @@ ifeq ($(shell uname),Linux)
 	for crate in benches/floor fuzz; do \
 		$(LINT_CARGO) fmt --check --manifest-path $$crate/Cargo.toml && \
 		$(LINT_CARGO) clippy --manifest-path $$crate/Cargo.toml --no-default-features \
-			--target-dir target -- -D warnings || exit; \
+			$(SHARED_BUILDS) -- -D warnings || exit; \
 	done
 endif
 	$(BIN)/ruff check
@@ -88,7 +90,7 @@ fuzz:
 
 lint-macos-model: .venv/tools.stamp
 	cd tests/xnu && $(LINT_CARGO) fmt --check --all
-	cd tests/xnu && $(LINT_CARGO) clippy --workspace --features python -- -D warnings
+	cd tests/xnu && $(LINT_CARGO) clippy --workspace --features python $(SHARED_BUILDS) -- -D warnings
 
 lint-cross:
 	scripts/cross-lint.sh
@@ -113,5 +115,4 @@ test-matrix: build
 
 wheels: build
 	scripts/build-wheels.sh
-	$(MAKE) --no-print-directory test-install WHEELS=dist/release \
-		ARGS="-k 'not last_commit'"
+	$(MAKE) --no-print-directory test-install WHEELS=dist/release

@@ -49,16 +49,20 @@ def the_wheel(_):
     return ["--no-index", "--only-binary", ":all:", "--find-links", WHEELS, "hermes-procid"]
 
 
-def the_last_commit_as_a_prerelease(folder):
+def the_sdist(folder):
+    """The one that lies with the wheels, or else one of the last commit."""
+    return list(WHEELS.glob("*.tar.gz")) or a_prerelease_from_its_sdist(folder)
+
+
+def a_prerelease_from_its_sdist(folder):
     """Cargo and Python spell a prerelease differently, and build.rs names a folder after it."""
     run("git", "clone", ROOT, clone := folder / "clone")
     for file in (clone / "Cargo.toml", clone / "Cargo.lock"):
         version = r'(name = "hermes-procid"\nversion = ")[^"]+'
         file.write_text(re.sub(version, r"\g<1>0.3.0-rc.1", file.read_text("utf-8")), "utf-8")
-    author = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
-    run("git", *author, "commit", "--no-gpg-sign", "--all", "--message", "Prerelease", cwd=clone)
+    run(sys.executable, "-m", "maturin", "sdist", "--out", folder, cwd=clone)
 
-    build = ["wheel", "--no-cache-dir", "--wheel-dir", folder, f"git+{clone.as_uri()}"]
+    build = ["wheel", "--no-cache-dir", "--wheel-dir", folder, *folder.glob("*.tar.gz")]
     run(sys.executable, "-m", "pip", *build, env=environment())
     (path,) = folder.glob("hermes_procid-0.3.0rc1-*.whl")
     # pip would accept any name that ends in `.data`, but other installers want this one.
@@ -68,22 +72,7 @@ def the_last_commit_as_a_prerelease(folder):
     return [path]
 
 
-def the_sdist(folder):
-    """The one that lies with the wheels, or else a new one."""
-    if built := list(WHEELS.glob("*.tar.gz")):
-        return built
-    run(sys.executable, "-m", "maturin", "sdist", "--out", folder, cwd=ROOT)
-    return list(folder.glob("*.tar.gz"))
-
-
-@pytest.mark.parametrize(
-    "source",
-    [
-        the_wheel,
-        pytest.param(the_last_commit_as_a_prerelease, marks=from_source),
-        pytest.param(the_sdist, marks=from_source),
-    ],
-)
+@pytest.mark.parametrize("source", [the_wheel, pytest.param(the_sdist, marks=from_source)])
 def test_the_readmes_examples_and_the_executable_run_in_a_new_venv(source, tmp_path):
     home = tmp_path / "a venv"
     venv.create(home, symlinks=os.name == "posix", with_pip=True)

@@ -20,6 +20,7 @@ pytestmark = pytest.mark.windows
 
 ECHO = python("import json, sys; print(json.dumps(sys.argv[1:]))")
 NOTHING = python("")
+BREAK_AWAY = "import subprocess as s, sys; s.call(sys.argv[1:], creationflags=0x1000000)"
 
 
 @pytest.fixture
@@ -157,9 +158,33 @@ def test_what_breaks_away_is_a_daemon_and_nothing_else_is(sleeper, options, end)
 
 @pytest.mark.parametrize("leftovers", ["keep", "wait", "end"])
 def test_otherwise_nothing_may_break_away(leftovers):
-    code = "import subprocess as s, sys; s.call(sys.argv[1:], creationflags=0x1000000)"
-    done = hp.run(python(code, *NOTHING), leftovers=leftovers, stderr=PIPE)
+    done = hp.run(python(BREAK_AWAY, *NOTHING), leftovers=leftovers, stderr=PIPE)
     assert b"PermissionError" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("program", "others", "options", "is_allowed"),
+    [
+        ("bin/bash.exe", ["bin/cygwin1.dll"], {}, False),
+        ("usr/bin/bash.exe", ["usr/bin/msys-2.0.dll"], {}, False),
+        ("bin/bash.exe", ["usr/bin/bash.exe", "usr/bin/msys-2.0.dll"], {}, False),
+        ("bin/git.exe", ["usr/bin/bash.exe", "usr/bin/msys-2.0.dll"], {}, True),
+        ("bin/bash.exe", ["bin/cygwin1.dll"], {"spare_detached": True}, True),
+    ],
+    ids=["Cygwin", "MSYS2", "Git Bash", "a native program of Git's", "spare_detached"],
+)
+def test_nothing_breaks_away_below_cygwin_whose_every_child_would(
+    tmp_path, program, others, options, is_allowed
+):
+    """`cmd.exe` stands in for the shell, among empty files with the names of an installation."""
+    for name in (program, *others):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    shutil.copy(os.environ["COMSPEC"], tmp_path / program)
+    (tmp_path / "spawn.py").write_text(BREAK_AWAY)
+    argv = [tmp_path / program, "/c", "call", PYTHON, "spawn.py", PYTHON, "-V"]
+    done = hp.run(argv, cwd=tmp_path, capture_output=True, **options)
+    assert done.stdout.startswith(b"Python") if is_allowed else b"PermissionError" in done.stderr
 
 
 def test_what_is_kept_outlives_the_wrapper_and_holds_neither_its_pipes_nor_its_folder(tmp_path):

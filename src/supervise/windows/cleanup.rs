@@ -34,7 +34,7 @@ impl Cleanup {
     }
 
     fn spawn(plan: &Plan) -> Result<Self, Failure> {
-        let (job, (reader, writer)) = (Job::new(false)?, io::pipe()?);
+        let (reader, writer) = io::pipe()?;
         let copier = thread::Builder::new().spawn(|| copy(reader))?;
         let output = || writer.try_clone().map_or_else(|_| Stdio::null(), Stdio::from);
         let prepare = |command: &mut Command| {
@@ -42,7 +42,7 @@ impl Cleanup {
         };
         // A process group of its own keeps Ctrl+C from it.
         let group = sys::CREATE_NEW_PROCESS_GROUP;
-        let (child, _) = launch::spawn_in(&job, &plan.cleanup[0], group, prepare)?;
+        let (job, child, _) = launch::spawn_in_job(&plan.cleanup[0], group, prepare, |_| false)?;
         Ok(Self { child, job, copier })
     }
 }

@@ -12,7 +12,7 @@ use crate::model::kinship::birth_order;
 use crate::model::lifecycle::Whom;
 use crate::model::marker::Marker;
 use crate::model::pid::Pid;
-use crate::model::supervisor::{Leftovers, Mode, Scope};
+use crate::model::supervisor::Mode;
 use crate::process::{Process, Relative, channel};
 use crate::supervise::Plan;
 use crate::supervise::desk::Facts;
@@ -21,7 +21,6 @@ use crate::sys::{self, Job};
 
 pub struct Descendants {
     pub job: Job,
-    may_break_away: bool,
     pub child: Child,
     pub command: Marker,
     pub has_exited: bool,
@@ -50,18 +49,16 @@ pub fn living_pids(job: &Job) -> impl Iterator<Item = Pid> {
 
 impl Descendants {
     pub fn start(plan: &Plan) -> Result<Self, Failure> {
-        let may_break_away = plan.scope != Scope::Tree || plan.rules.leftovers == Leftovers::Auto;
-        let (job, is_alone) = (Job::new(may_break_away)?, sys::is_alone_on_console());
+        let is_alone = sys::is_alone_on_console();
         if is_alone {
             sys::hear_ctrl_c();
         }
         let wants_event = [sys::INT, sys::BREAK].contains(&plan.stop_signal);
         let wants_group = plan.rules.mode == Mode::Supervise || wants_event || plan.group.is_some();
         let has_own_group = wants_group && !is_alone;
-        let (child, command) = launch::start(plan, &job, has_own_group)?;
+        let (job, child, command) = launch::start(plan, has_own_group)?;
         Ok(Self {
             job,
-            may_break_away,
             child,
             command,
             has_exited: false,
@@ -91,7 +88,7 @@ impl Descendants {
             // With the id of a process that is not attached, the event can reach the whole console.
             self.has_own_group
                 && hearers.contains(&self.command.pid)
-                && (!self.may_break_away || strangers.iter().all(is_older))
+                && (!self.job.may_break_away || strangers.iter().all(is_older))
                 && sys::send_break(self.command.pid)
         };
         self.told.extend(told.into_iter().map(|(process, _)| process).filter(|_| is_sent));

@@ -10,6 +10,7 @@ use std::process::{Child, Command};
 use crate::model::marker::Marker;
 use crate::model::message::Step;
 use crate::model::pid::Pid;
+use crate::model::supervisor::{Leftovers, Scope};
 use crate::process::identity::child_marker;
 use crate::supervise::Plan;
 use crate::supervise::start::Failure;
@@ -18,8 +19,8 @@ use crate::sys::{self, Job};
 /// The extensions that need no file association to be run, and the default of `PATHEXT`.
 const RUNNABLE: &str = ".COM;.EXE;.BAT;.CMD";
 
-/// Starts the command in `job`.
-pub fn start(plan: &Plan, job: &Job, has_own_group: bool) -> Result<(Child, Marker), Failure> {
+/// Starts the command in a new job.
+pub fn start(plan: &Plan, has_own_group: bool) -> Result<(Job, Child, Marker), Failure> {
     let group = if has_own_group { sys::CREATE_NEW_PROCESS_GROUP } else { 0 };
     let program = plan.executable.as_ref().unwrap_or(&plan.command[0]);
     let prepare = |command: &mut Command| {
@@ -32,24 +33,30 @@ pub fn start(plan: &Plan, job: &Job, has_own_group: bool) -> Result<(Child, Mark
             };
         }
     };
-    spawn_in(job, program, group, prepare).map_err(|Failure(step, error)| {
+    // Under Cygwin every program would break away and count as a daemon, so no timeout would end it.
+    let may_break_away = |child: &Child| {
+        plan.scope != Scope::Tree
+            || (plan.rules.leftovers == Leftovers::Auto && !sys::is_cygwin(child))
+    };
+    spawn_in_job(program, group, prepare, may_break_away).map_err(|Failure(step, error)| {
         Failure(step, if plan.channel.is_some() { with_code(error) } else { error })
     })
 }
 
 /// The child starts suspended, so that it is identified and in the job before it does anything.
-pub fn spawn_in(
-    job: &Job,
+pub fn spawn_in_job(
     program: &OsStr,
     flags: u32,
     prepare: impl Fn(&mut Command),
-) -> Result<(Child, Marker), Failure> {
+    may_break_away: impl Fn(&Child) -> bool,
+) -> Result<(Job, Child, Marker), Failure> {
     let spawned = spawn(program, flags | sys::CREATE_SUSPENDED, prepare);
     let child = spawned.map_err(|error| Failure(Step::Exec, error))?;
+    let job = Job::new(may_break_away(&child))?;
     job.add(&child)?;
     let marker = child_marker(Pid::new(child.id()).expect("a child has a PID"))?;
     sys::resume_process(&child)?;
-    Ok((child, marker))
+    Ok((job, child, marker))
 }
 
 /// `Popen` is told only a Windows error code, which the errors of `Command`'s own checks lack.

@@ -24,10 +24,13 @@ use super::{TERM, raw};
 use crate::model::pid::Pid;
 
 /// The kernel ends every member when the job is dropped, or this process ends.
-pub struct Job(OwnedHandle);
+pub struct Job {
+    handle: OwnedHandle,
+    /// A member can start a process outside the job, by asking for that.
+    pub may_break_away: bool,
+}
 
 impl Job {
-    /// With `may_break_away`, a member can start a process outside the job, by asking for that.
     pub fn new(may_break_away: bool) -> Result<Self> {
         // SAFETY: null asks for no name, and the result is null or a new handle.
         let job = unsafe { raw::own(CreateJobObjectW(null(), null())) }?;
@@ -40,7 +43,7 @@ impl Job {
         let class = JobObjectExtendedLimitInformation;
         // SAFETY: the job is open, and `buffer` is the structure of that class.
         raw::check(unsafe { SetInformationJobObject(job.as_raw_handle(), class, buffer, size) })?;
-        Ok(Self(job))
+        Ok(Self { handle: job, may_break_away })
     }
 
     /// Makes every later child end with this process, even one that is not in its own job yet.
@@ -55,13 +58,13 @@ impl Job {
 
     fn assign(&self, process: HANDLE) -> Result<()> {
         // SAFETY: both handles are open.
-        raw::check(unsafe { AssignProcessToJobObject(self.0.as_raw_handle(), process) })
+        raw::check(unsafe { AssignProcessToJobObject(self.handle.as_raw_handle(), process) })
     }
 
     /// Does not wait for the members' ends.
     pub fn terminate(&self) {
         // SAFETY: the job is open.
-        unsafe { TerminateJobObject(self.0.as_raw_handle(), TERM as u32) };
+        unsafe { TerminateJobObject(self.handle.as_raw_handle(), TERM as u32) };
     }
 
     /// A PID may pass to a stranger as soon as it is listed: see `has`.
@@ -87,7 +90,7 @@ impl Job {
         // Wine's `IsProcessInJob` needs the full right to query, which Windows refuses more often.
         let opened = raw::open(pid, rights | PROCESS_QUERY_INFORMATION);
         let Some(process) = opened.or_else(|_| raw::open(pid, rights))? else { return Ok(false) };
-        let (job, mut inside) = (self.0.as_raw_handle(), 0);
+        let (job, mut inside) = (self.handle.as_raw_handle(), 0);
         // SAFETY: both handles are open.
         raw::check(unsafe { IsProcessInJob(process.as_raw_handle(), job, &mut inside) })?;
         Ok(inside != 0 && !raw::ends_within(&process, 0)?)
@@ -112,7 +115,7 @@ impl Job {
         let (size, buffer) = (size_of_val(reply) as u32, std::ptr::from_mut(reply).cast());
         // SAFETY: the job is open, and `buffer` has `size` writable bytes.
         unsafe {
-            QueryInformationJobObject(self.0.as_raw_handle(), class, buffer, size, null_mut())
+            QueryInformationJobObject(self.handle.as_raw_handle(), class, buffer, size, null_mut())
         };
     }
 }

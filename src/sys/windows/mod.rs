@@ -2,6 +2,7 @@
 
 mod cmdline;
 mod console;
+mod cygwin;
 mod environment;
 mod exit;
 mod front;
@@ -26,6 +27,7 @@ pub use super::non_linux::*;
 pub use cmdline::cmdline;
 pub use console::{console_processes, is_alone_on_console, leave_console, others_on_console};
 pub use console::{hear_ctrl_c, on_console_signal, send_break, send_to_console};
+pub use cygwin::is_cygwin;
 pub use environment::variable;
 pub use exit::{at_exit, exit_now};
 pub use front::*;

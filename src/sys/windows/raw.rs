@@ -107,7 +107,7 @@ fn times(process: &OwnedHandle) -> Result<[u64; 4]> {
 }
 
 /// The path of the process's executable.
-pub fn image(process: &OwnedHandle) -> Result<PathBuf> {
+pub fn image(process: &impl AsRawHandle) -> Result<PathBuf> {
     const LONGEST_PATH: usize = 1 << 15;
     let (mut path, mut length) = (Vec::with_capacity(LONGEST_PATH), LONGEST_PATH as u32);
     let process = process.as_raw_handle();

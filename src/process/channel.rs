@@ -12,10 +12,13 @@ use crate::model::message::{Reply, Request};
 use crate::model::pid::Pid;
 use crate::process::wait::Deadline;
 use crate::process::{Process, Relative};
-use crate::sys::{Stream, unless_refused};
+use crate::sys::{self, Stream, unless_refused};
 
 /// How long a keeper has for a reply. One that takes longer is frozen, and counts as unreachable.
 const REPLY_PATIENCE: Duration = Duration::from_secs(5);
+
+/// A keeper that is silent for this long may have been stopped.
+const SILENCE: Duration = Duration::from_millis(5);
 
 /// How often a client that waits for a reply tries to send the rest of a long request.
 const FLUSH_INTERVAL: Duration = Duration::from_millis(1);
@@ -107,30 +110,43 @@ pub fn connect(process: &Process) -> io::Result<Option<Stream>> {
 /// cannot be reached. A keeper that is stopped is continued.
 pub fn ask(process: &Process, request: Request) -> io::Result<Option<Reply>> {
     let Some(stream) = connect(process)? else { return Ok(None) };
-    #[cfg(unix)]
-    if unless_refused(process.status())?.flatten().is_some_and(|status| status.stopped) {
-        unless_refused(process.signal(crate::sys::CONT))?;
-    }
-    Ok(exchange(stream, request))
+    Ok(exchange(stream, request, || {
+        if cfg!(unix) && is_stopped(process) {
+            let _tried_again_soon = process.signal(sys::CONT);
+        }
+        true
+    }))
 }
 
-fn exchange(stream: Stream, request: Request) -> Option<Reply> {
-    let mut channel = Channel::new(stream);
+/// A keeper can be stopped at any moment, so `keep_waiting` is called again and again while it is
+/// silent.
+fn exchange(stream: Stream, request: Request, keep_waiting: impl Fn() -> bool) -> Option<Reply> {
+    let (mut channel, limit) = (Channel::new(stream), Deadline::after(REPLY_PATIENCE));
     channel.send(&request);
-    channel.await_message(Deadline::after(REPLY_PATIENCE), |reply| match reply {
-        Reply::Cleaning | Reply::Ready | Reply::Outcome { .. } => None,
-        answer => Some(answer),
-    })
+    loop {
+        let reply = channel.await_message(limit.or_after(SILENCE), |reply| match reply {
+            Reply::Cleaning | Reply::Ready | Reply::Outcome { .. } => None,
+            answer => Some(answer),
+        });
+        if reply.is_some() || channel.has_closed() || limit.has_passed() || !keep_waiting() {
+            return reply;
+        }
+    }
+}
+
+fn is_stopped(process: &Process) -> bool {
+    matches!(process.status(), Ok(Some(Status { stopped: true, .. })))
 }
 
 /// Takes the processes of our supervisors out of `processes`. It sends no signal.
 pub fn remove_supervisors(processes: &mut Vec<Relative>) -> io::Result<()> {
     let mut ours = BTreeSet::<Pid>::new();
     for (process, status) in processes.iter() {
-        let Some(Status { may_be_keeper: true, stopped, .. }) = *status else { continue };
+        let Some(Status { may_be_keeper: true, .. }) = *status else { continue };
         let Some(stream) = connect(process)? else { continue };
         ours.insert(process.pid());
-        if !stopped && let Some(Reply::Wrapper(pids)) = exchange(stream, Request::Identify) {
+        let reply = exchange(stream, Request::Identify, || !is_stopped(process));
+        if let Some(Reply::Wrapper(pids)) = reply {
             ours.extend(pids);
         }
     }

@@ -1,5 +1,6 @@
 """`terminate_tree` on a tree that holds a supervisor of ours, or begins at its command."""
 
+import contextlib
 import functools
 import os
 import shutil
@@ -7,6 +8,7 @@ import signal
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from subprocess import DEVNULL, PIPE
 
 import psutil
@@ -14,10 +16,12 @@ import pytest
 
 import hermes_procid as hp
 from hermes_procid import Process, contained, process_marker, supervised
-from support import kernels
+from support import kernels, libc
 from support.actors import Actor
 from support.commands import ENDED_BY_TERM, FOREVER, python
 from support.family import Family, Kept, ample_grace, command, state, wait_until
+from support.isolation import unavailable
+from support.waiting import PATIENCE
 
 from .ending import by_python
 
@@ -102,6 +106,36 @@ def test_a_stopped_supervisor_is_ended(wrap):
         wait_until(lambda: {state(member) for member in members} == {"stopped"})
         assert by_python(root.pid, FOREVER)[1:] == ([], [])
         assert family.drain() == ["a"]
+
+
+@pytest.mark.linux("ptrace")
+@pytest.mark.parametrize("call", ["terminate_tree", "stop, with a status"])
+def test_a_keeper_that_is_stopped_just_after_a_request_is_continued(call):
+    """The keeper is held under ptrace until the request has reached its socket."""
+    attach, detach = 16, 17
+    with Kept("a=listen", "a/b", leftovers="keep") as family, ThreadPoolExecutor() as pool:
+        keeper, child = family.keeper(), family.popen
+        if call != "terminate_tree":
+            family.tell(0)
+            child.wait()
+        try:
+            libc.call("ptrace", attach, keeper.pid, 0, 0)
+        except PermissionError:
+            unavailable("ptrace is not allowed")
+        wait_until(lambda: state(keeper) == psutil.STATUS_TRACING_STOP)
+        address = f"/{os.stat('/proc/self/ns/pid').st_ino}/{keeper.pid}\n"
+        ended = pool.submit(
+            child.process.terminate_tree if call == "terminate_tree" else child.stop
+        )
+        wait_until(lambda: Path("/proc/net/unix").read_text(errors="replace").count(address) > 1)
+        keeper.suspend()
+        libc.call("ptrace", detach, keeper.pid, 0, 0)
+        try:
+            ended.result(PATIENCE)
+            assert state(keeper) != "stopped" and family.living() == []
+        finally:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                keeper.resume()
 
 
 @pytest.mark.posix("handlers of TERM")

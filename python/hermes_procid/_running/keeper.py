@@ -18,7 +18,7 @@ from .kept import ending_by_keeper, ending_without_keeper
 from .options import Options, seconds, signal_number
 from .plain import Spawn, plain_popen
 from .protocol import start_error
-from .steps import ANSWER_TIME, CHECK_INTERVAL, Channel, Steps
+from .steps import ANSWER_TIME, CHECK_INTERVAL, Channel, Steps, wake
 
 if sys.platform == "win32":
     from .launch_windows import launch, signal_command
@@ -104,15 +104,9 @@ class Keeper:
         """For a caller who will wait to the end. It saves a round trip after the command's exit."""
         self.channel.send("await")
 
-    def _wake(self) -> None:
-        """Continue the keeper, in case someone has stopped it."""
-        if self.replies.keeper and sys.platform != "win32":
-            with contextlib.suppress(OSError):
-                Process._reported(self.replies.keeper).send_signal(signal.SIGCONT)
-
     def _request(self, name: str, value: object = None) -> None:
         self.look()
-        self._wake()
+        wake(self.replies.keeper)
         self.channel.send(name, value)
 
     def check_on_silence(self) -> None:
@@ -123,7 +117,7 @@ class Keeper:
             self.look()
             self.channel.hang_up()
         elif self._was_asked or time.monotonic() > self.deadline or is_gone(self.replies.command):
-            self._wake()
+            wake(self.replies.keeper)
 
     def finishing(self) -> Steps:
         """Until there is an outcome."""

@@ -7,7 +7,7 @@ from collections.abc import Generator
 
 from .. import _callbacks, _native, is_gone, terminate_trees
 from .._outcome import Fate, Outcome
-from .steps import ANSWER_TIME, CHECK_INTERVAL, Channel, Wait
+from .steps import ANSWER_TIME, CHECK_INTERVAL, Channel, Wait, wake
 
 
 def ending_by_keeper(
@@ -23,6 +23,7 @@ def ending_by_keeper(
         while not replies.is_over:
             yield channel, CHECK_INTERVAL
             channel.receive()
+            wake(keeper)
     pause = 0.0001
     while not (replies.stays or is_gone(keeper)) and pause < ANSWER_TIME:
         yield None, (pause := pause * 2)

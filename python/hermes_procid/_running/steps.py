@@ -6,9 +6,12 @@ Dropping a generator ends nothing.
 
 import contextlib
 import math
+import signal
 import sys
 import time
 from collections.abc import Generator
+
+from .. import Process
 
 if sys.platform == "win32":
     from .channel_windows import Channel as Channel
@@ -23,6 +26,13 @@ Steps = Generator[Wait, None, None]
 CHECK_INTERVAL = 1.0
 # The same for a keeper that owes an answer.
 ANSWER_TIME = 0.05
+
+
+def wake(keeper: str) -> None:
+    """Continue the keeper that has this marker, in case someone has stopped it."""
+    if keeper and sys.platform != "win32":
+        with contextlib.suppress(OSError):
+            Process._reported(keeper).send_signal(signal.SIGCONT)
 
 
 def take(steps: Steps, deadline: float = math.inf) -> bool:

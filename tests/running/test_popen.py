@@ -17,7 +17,7 @@ import pytest
 
 import hermes_procid as hp
 from hermes_procid import Popen, contained, run
-from support import kernels
+from support import kernels, libc
 from support.commands import (
     ENDED_BY_TERM,
     FOREVER,
@@ -184,6 +184,20 @@ def test_it_ends_a_tree_that_is_stopped_together_with_its_keeper(assigned, metho
             wait_until(lambda process=process: state(process) == "stopped")
         getattr(family.popen, method)()
         assert (family.popen.wait(), family.living()) == (-9 if method == "kill" else -15, [])
+
+
+@pytest.mark.linux("ptrace")
+def test_the_keepers_channel_stays_open_for_as_long_as_the_keeper_can_be_stopped():
+    """After the EOF `wait` blocks on the keeper's exit, and would not continue it."""
+    seize, stop_at_exit, detach = 0x4206, 0x40, 17
+    with Kept("a=listen") as family:
+        keeper = family.keeper()
+        libc.call("ptrace", seize, keeper.pid, 0, stop_at_exit)
+        family.tell(7)
+        wait_until(lambda: state(keeper) == psutil.STATUS_TRACING_STOP)
+        sockets = keeper.net_connections("unix")
+        libc.call("ptrace", detach, keeper.pid, 0, 0)
+        assert (len(sockets), family.popen.wait()) == (1, 7)
 
 
 @both_ways

@@ -20,7 +20,6 @@ from support import kernels, libc
 from support.actors import Actor
 from support.commands import ENDED_BY_TERM, FOREVER, python
 from support.family import Family, Kept, ample_grace, command, state, wait_until
-from support.isolation import unavailable
 from support.waiting import PATIENCE
 
 from .ending import by_python
@@ -118,10 +117,7 @@ def test_a_keeper_that_is_stopped_just_after_a_request_is_continued(call):
         if call != "terminate_tree":
             family.tell(0)
             child.wait()
-        try:
-            libc.call("ptrace", attach, keeper.pid, 0, 0)
-        except PermissionError:
-            unavailable("ptrace is not allowed")
+        libc.call("ptrace", attach, keeper.pid, 0, 0)
         wait_until(lambda: state(keeper) == psutil.STATUS_TRACING_STOP)
         address = f"/{os.stat('/proc/self/ns/pid').st_ino}/{keeper.pid}\n"
         ended = pool.submit(

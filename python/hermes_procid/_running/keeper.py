@@ -162,6 +162,8 @@ class Keeper:
         pause = 0.0001
         while self.child.poll() is None:
             yield None, (pause := min(pause * 2, ANSWER_TIME))
+            if pause == ANSWER_TIME:
+                wake(self.replies.keeper)  # The front may still be waiting for its own reply.
 
     def _settling(self) -> Steps:
         outcome = self.replies.outcome

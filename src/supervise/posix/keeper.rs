@@ -125,6 +125,9 @@ impl<'a> Keeper<'a> {
             while self.act() | self.observe_leftovers() {}
             self.tell();
             if self.desk.is_done() {
+                // The channels close only with our exit. A client that has seen the EOF blocks until
+                // that exit, and would not continue us if we were stopped before it.
+                std::mem::forget(std::mem::take(&mut self.desk.clients));
                 return self.desk.life.status();
             }
             let following = following.is_some() && !self.desk.life.is_owner_gone();

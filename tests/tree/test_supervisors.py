@@ -107,6 +107,20 @@ def test_a_stopped_supervisor_is_ended(wrap):
         assert family.drain() == ["a"]
 
 
+@pytest.mark.posix("handlers of TERM")
+def test_terminate_does_not_go_to_the_worker_of_a_waited_for_server_that_the_tree_has_lost():
+    members = ["a=listen", "a/server", "a/server/worker=note"]
+    with Kept(*members, leftovers="wait") as family, ThreadPoolExecutor() as pool:
+        keeper = family.keeper()
+        family.tell(0)
+        family.popen.process.wait_gone()
+        ended = pool.submit(by_python, keeper.pid, ample_grace())
+        assert family.hear() == ("a/server/worker", "term")
+        wait_until(lambda: "a/server" not in family.living())
+        family.popen.terminate()
+        assert (ended.result()[2], family.drain()) == ([], ["a/server/worker"])
+
+
 @pytest.mark.linux("ptrace")
 @pytest.mark.parametrize("call", ["terminate_tree", "stop, with a status"])
 def test_a_keeper_that_is_stopped_just_after_a_request_is_continued(call):

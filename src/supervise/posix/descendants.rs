@@ -217,13 +217,20 @@ impl<'a> Descendants<'a> {
         living.into_iter().map(|(process, _)| process).min_by_key(|it| birth_order(&it.marker))
     }
 
+    /// Once the command has exited, the oldest leftover stands for it until that has ended too.
+    pub fn choose_heir(&mut self) {
+        if self.exit.is_some() && self.heir.is_none() {
+            let described = |it: Process| running(&it).map(|leftover| (it, leftover));
+            self.heir = self.oldest_leftover().and_then(described);
+        }
+    }
+
     /// Signals the command or, once that has exited, the oldest leftover. Returns which it was.
     pub fn signal(&mut self, signal: i32) -> Option<Pid> {
         if self.exit.is_none() {
             return children::signal(Among::Only(self.command), signal).then_some(self.command);
         }
-        let described = |it: Process| running(&it).map(|leftover| (it, leftover));
-        self.heir = self.heir.take().or_else(|| self.oldest_leftover().and_then(described));
+        self.choose_heir();
         let (heir, leftover) = self.heir.as_mut()?;
         heir.signal(signal).ok()?;
         if signal == sys::KILL {

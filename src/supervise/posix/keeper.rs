@@ -217,6 +217,12 @@ impl<'a> Keeper<'a> {
                 let mirror = self.mirror.as_ref().filter(|mirror| mirror.stop == Some(sys::STOP));
                 mirror.into_iter().for_each(|mirror| mirror.signal_front(sys::STOP));
             }
+            // The heir is chosen before `terminate_tree` ends it. Otherwise a later signal for the
+            // command would go to one of the heir's workers, which has had TERM already.
+            Request::Pause { .. } if self.desk.life.is_alive() => {
+                self.all.choose_heir();
+                self.desk.handle(at, request, &self.all);
+            }
             Request::Discard => {
                 self.discarded.extend(self.desk.clients[at].channel.stream.take_passed())
             }

@@ -30,7 +30,7 @@ provide() (
 conda_create() {
     command -v micromamba >/dev/null || die "install micromamba, which fetches the toolchains"
     micromamba create --yes --quiet --root-prefix "$DOWNLOADS/mamba" --channel conda-forge \
-        "${@:1:$#-1}" --prefix "${!#}"
+        "${@:1:$#-1}" --prefix "${!#}" || die "micromamba could not install ${*:1:$#-1}"
 }
 
 # apt_install PACKAGE...: install those Debian packages that are missing.

@@ -95,8 +95,7 @@ pub fn terminate(target: Target<'_>, interrupt: InterruptCheck<'_>) -> io::Resul
             Ok(true) => return roster.report(),
             Ok(false) => shortage = None,
             Err(error) if Doubt::of(&error) != Doubt::Shortage => return Err(error),
-            // During a grace nothing is lost by waiting for the shortage to pass.
-            Err(_) if !roster.has_signals_due() => {}
+            Err(_) if roster.can_wait_out_shortage() => {}
             Err(error)
                 if shortage.get_or_insert(Deadline::after(SHORTAGE_PATIENCE)).has_passed() =>
             {
@@ -134,6 +133,13 @@ impl Roster<'_> {
         // A large tree is looked over less often, so that it has the processor to end with.
         self.interval = RESCAN.max(began.elapsed() * 5);
         Ok(self.pending().next().is_none())
+    }
+
+    /// Nothing is lost by waiting during a grace, or for as long as a member may take to die.
+    fn can_wait_out_shortage(&self) -> bool {
+        let mut graces = self.waves.iter().filter_map(|wave| wave.grace_ends);
+        !self.has_signals_due()
+            && (graces.any(|it| !it.has_passed()) || self.last_progress.elapsed() < KILL_PATIENCE)
     }
 
     /// The longest wait before `advance` is called again.

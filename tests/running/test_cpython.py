@@ -4,6 +4,7 @@ import importlib.util
 import re
 import subprocess
 import sys
+import tempfile
 
 import pytest
 
@@ -70,12 +71,13 @@ RUNNER = """if 1:
 def test_cpythons_tests_pass(tmp_path, way, module, left_out, least):
     if not importlib.util.find_spec("test") or not importlib.util.find_spec("test.test_subprocess"):
         pytest.skip("this Python has no package `test`")
-    # They mostly sleep, so they run in several shares at once.
+    # They mostly sleep, so they run in several shares at once. Each share has its own folder,
+    # since some tests create a file with a fixed name there.
     shares, count = range(4), 0
     runners = [
         subprocess.Popen(
             [sys.executable, "-c", RUNNER, way, module, str(share), str(len(shares)), *left_out],
-            cwd=tmp_path,
+            cwd=tempfile.mkdtemp(dir=tmp_path),
             stderr=subprocess.PIPE,
             text=True,
         )

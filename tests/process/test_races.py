@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 from subprocess import PIPE
 
@@ -95,13 +96,15 @@ def test_a_group_that_has_emptied_is_not_signalled_even_without_proc():
     assert subprocess.call(supervised(["sh", "-c", script], linger=0), cwd=scratch()) == 7
 
 
-def test_a_process_that_begins_to_fork_after_it_was_listed_leaves_nothing():
+@pytest.mark.parametrize("age", [0, 1.1], ids=["just started", "long idle"])
+def test_a_process_that_begins_to_fork_after_it_was_listed_leaves_nothing(age):
     """The call is held at the last member's list, while an earlier member starts a child."""
     script = "exec 3<&0; (read _; sleep 600 & echo $!; wait) <&3 & sleep 600; :"
     with subprocess.Popen(["sh", "-c", script], stdin=PIPE, stdout=PIPE) as root:
         wait_until(lambda: len(psutil.Process(root.pid).children()) == 2)
         late, last = sorted(psutil.Process(root.pid).children(), key=lambda each: each.pid)
         wait_until(lambda: state(late) == "sleeping")
+        time.sleep(age)
         os.mkfifo(fifo := os.path.join(scratch(), "fifo"))
         bind(fifo, children_file(last.pid))
         with ThreadPoolExecutor() as pool:

@@ -170,13 +170,9 @@ impl<'a> Roster<'a> {
         stops: Option<&mut Stops>,
     ) -> io::Result<()> {
         let member = &self.members[at];
-        if member.children.is_empty() && !member.status.is_some_and(|status| status.busy) {
-            // A process that is still starting may have begun to fork since. An older one seldom has.
-            let start = member.process.marker.identity.start;
-            if !kinship::is_young(start, sys::start_clock()) || self.add_children(at, family)? == 0
-            {
-                return Ok(());
-            }
+        let was_idle = member.children.is_empty() && !member.status.is_some_and(|it| it.busy);
+        if was_idle && self.add_children(at, family)? == 0 {
+            return Ok(());
         }
         for _ in 0..FAST_FORKER {
             // Children that are new since the last listing are young, even if they have ended by now.

@@ -159,9 +159,8 @@ impl Process {
         Ok(Self { identity: self.identity.unpinned(), open: Mutex::new(Some(self.get()?)) })
     }
 
-    /// False on doubt.
     fn _is_stopped(&self, py: Python<'_>) -> bool {
-        py.detach(|| matches!(self.identity.status(), Ok(Some(status)) if status.stopped))
+        py.detach(|| self.identity.is_stopped())
     }
 
     fn _send_signal(&self, py: Python<'_>, sig: &Any<'_>) -> PyResult<bool> {

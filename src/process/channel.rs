@@ -111,7 +111,7 @@ pub fn connect(process: &Process) -> io::Result<Option<Stream>> {
 pub fn ask(process: &Process, request: Request) -> io::Result<Option<Reply>> {
     let Some(stream) = connect(process)? else { return Ok(None) };
     Ok(exchange(stream, request, || {
-        if cfg!(unix) && is_stopped(process) {
+        if cfg!(unix) && process.is_stopped() {
             let _tried_again_soon = process.signal(sys::CONT);
         }
         true
@@ -134,10 +134,6 @@ fn exchange(stream: Stream, request: Request, keep_waiting: impl Fn() -> bool) -
     }
 }
 
-fn is_stopped(process: &Process) -> bool {
-    matches!(process.status(), Ok(Some(Status { stopped: true, .. })))
-}
-
 /// Takes the processes of our supervisors out of `processes`. It sends no signal.
 pub fn remove_supervisors(processes: &mut Vec<Relative>) -> io::Result<()> {
     let mut ours = BTreeSet::<Pid>::new();
@@ -145,7 +141,7 @@ pub fn remove_supervisors(processes: &mut Vec<Relative>) -> io::Result<()> {
         let Some(Status { may_be_keeper: true, .. }) = *status else { continue };
         let Some(stream) = connect(process)? else { continue };
         ours.insert(process.pid());
-        let reply = exchange(stream, Request::Identify, || !is_stopped(process));
+        let reply = exchange(stream, Request::Identify, || !process.is_stopped());
         if let Some(Reply::Wrapper(pids)) = reply {
             ours.extend(pids);
         }

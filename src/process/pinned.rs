@@ -141,6 +141,11 @@ impl Process {
         Ok(self.read(sys::status)?.and_then(Sighting::live))
     }
 
+    /// False on doubt.
+    pub fn is_stopped(&self) -> bool {
+        matches!(self.status(), Ok(Some(Status { stopped: true, .. })))
+    }
+
     /// The program's name, for a log. `None` if it has ended.
     pub fn name(&self) -> io::Result<Option<OsString>> {
         self.read(|pid| Ok(uncut(pid, sys::name(pid)?)))

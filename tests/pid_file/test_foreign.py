@@ -14,7 +14,7 @@ from hermes_procid import (
     UnverifiedProcessError,
     process_marker,
 )
-from support import kernels, libc, namespaces
+from support import kernels, namespaces, ptrace
 from support.forks import Decoy, in_fork
 from support.pid_files import can_be_taken, lock_of, status, takes, with_pidfile
 
@@ -138,17 +138,15 @@ def test_a_starter_of_the_last_release_cannot_lock_a_lock_file_that_release_remo
     path.parent.chmod(0o1777)
     assert takes(actor, path)
     # The holder is stepped through its system calls, and halted at its first sleep.
-    trace, to_next_call, detach = 16, 24, 17
     sleep = {"x86_64": "230", "aarch64": "115"}[os.uname().machine]
-    with open(lock_of(path), "r+") as lock:
-        libc.call("ptrace", trace, actor.pid, 0, 0)
+    with open(lock_of(path), "r+") as lock, ptrace.held(actor.pid):
         actor.start("hp.PidFile(path).release(); time.sleep(100)")
-        while os.waitpid(actor.pid, 0) and current_call(actor.pid) != sleep:
-            libc.call("ptrace", to_next_call, actor.pid, 0, 0)
+        while current_call(actor.pid) != sleep:
+            ptrace.step(actor.pid)
+            os.waitpid(actor.pid, 0)
         assert not lock_of(path).exists()
         with pytest.raises(BlockingIOError):
             fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, 2**30)
-    libc.call("ptrace", detach, actor.pid, 0, 0)
 
 
 def current_call(pid):

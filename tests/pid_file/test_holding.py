@@ -16,7 +16,7 @@ import pytest
 
 import hermes_procid as hp
 from hermes_procid import AlreadyRunningError, PidFile, Process, UnverifiedProcessError
-from support import kernels, libc, namespaces, seccomp
+from support import kernels, libc, namespaces, ptrace, seccomp
 from support.family import Family
 from support.forks import Decoy, fork, in_fork
 from support.pid_files import TRY, can_be_taken, lock_of, status, takes, with_pidfile
@@ -304,17 +304,16 @@ def die_at_system_call(count, path):
     """Take and release the file in a child that is killed at its `count`th entry or exit of a call.
 
     Returns whether the child got to its end first."""
-    trace_me, to_next_call = 0, 24
     if (child := fork()) == 0:
         file = PidFile(path)
-        libc.call("ptrace", trace_me, 0, 0, 0)
+        ptrace.trace_me()
         os.kill(os.getpid(), signal.SIGSTOP)
         file.acquire().release()
         os._exit(0)
     for _ in range(count):
         if not os.WIFSTOPPED(os.waitpid(child, 0)[1]):
             return True
-        libc.call("ptrace", to_next_call, child, 0, 0)
+        ptrace.step(child)
     status = os.waitpid(child, 0)[1]
     if os.WIFSTOPPED(status):
         os.kill(child, signal.SIGKILL)

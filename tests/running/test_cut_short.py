@@ -250,16 +250,22 @@ def test_with_no_grace_what_ignores_term_is_reported_as_killed():
 
 
 @pytest.mark.posix
-def test_ctrl_c_just_after_the_fork_leaves_no_process_and_no_zombie(actor):
+@pytest.mark.parametrize("is_stopped", [False, True], ids=["running keeper", "stopped keeper"])
+def test_ctrl_c_just_after_the_fork_leaves_no_process_and_no_zombie(actor, is_stopped):
     code = """
         import psutil
+        from support.waiting import wait_until
         fork_exec = subprocess._fork_exec
         def interrupted(*arguments):
-            fork_exec(*arguments)
+            keeper = psutil.Process(fork_exec(*arguments))
+            if is_stopped:
+                wait_until(lambda: [it.name() for it in keeper.children()] == ["sleep"])
+                wait_until(lambda: keeper.status() == "sleeping")
+                keeper.suspend()
             raise KeyboardInterrupt
         subprocess._fork_exec = interrupted
         try: hp.run(["sleep", "600"])
         except KeyboardInterrupt: left = len(psutil.Process().children())
         left
     """
-    assert actor(code) == 0
+    assert actor(code, is_stopped=is_stopped) == 0

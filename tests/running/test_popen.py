@@ -17,7 +17,7 @@ import pytest
 
 import hermes_procid as hp
 from hermes_procid import Popen, contained, run
-from support import kernels, libc
+from support import kernels, ptrace
 from support.commands import (
     ENDED_BY_TERM,
     FOREVER,
@@ -33,6 +33,7 @@ from support.forks import in_fork
 from support.kernels import every_kernel, kernel  # noqa: F401
 from support.terminal import CTRL_C, CTRL_Z, Shell
 from support.usage import descriptors, falls_asleep, spare_descriptors
+from support.waiting import PATIENCE
 
 pytestmark = kernels.contained
 
@@ -189,15 +190,30 @@ def test_it_ends_a_tree_that_is_stopped_together_with_its_keeper(assigned, metho
 @pytest.mark.linux("ptrace")
 def test_the_keepers_channel_stays_open_for_as_long_as_the_keeper_can_be_stopped():
     """After the EOF `wait` blocks on the keeper's exit, and would not continue it."""
-    seize, stop_at_exit, detach = 0x4206, 0x40, 17
     with Kept("a=listen") as family:
         keeper = family.keeper()
-        libc.call("ptrace", seize, keeper.pid, 0, stop_at_exit)
+        ptrace.seize(keeper.pid, stop_at_exit=True)
         family.tell(7)
         wait_until(lambda: state(keeper) == psutil.STATUS_TRACING_STOP)
         sockets = keeper.net_connections("unix")
-        libc.call("ptrace", detach, keeper.pid, 0, 0)
+        ptrace.detach(keeper.pid)
         assert (len(sockets), family.popen.wait()) == (1, 7)
+
+
+@pytest.mark.linux("ptrace")
+def test_a_keeper_that_is_stopped_before_it_has_answered_the_front_is_continued():
+    with Kept("a=listen", "a/b", assigned=True) as family, ThreadPoolExecutor() as pool:
+        keeper, child = family.keeper(), family.popen
+        with ptrace.held(child.pid):
+            family.tell(7)
+            wait_until(lambda: child.poll() or child._keeper.replies.outcome)
+            keeper.suspend()
+            wait_until(lambda: state(keeper) == "stopped")
+        status = pool.submit(child.wait)
+        try:
+            assert status.result(PATIENCE) == 7
+        finally:
+            keeper.resume()
 
 
 @both_ways
@@ -260,6 +276,25 @@ def test_after_its_descriptors_are_closed_it_writes_to_none_of_their_heirs(actor
     """
     assert actor(code, path=str(tmp_path / "file")) == (-signal.SIGTERM, True)
     assert (tmp_path / "file").read_bytes() == b""
+
+
+@pytest.mark.posix("handlers of TERM")
+def test_stop_ends_a_kept_leftover_though_its_descriptors_are_closed_meanwhile(actor):
+    """The leftover answers TERM with a signal, on which the caller closes every descriptor."""
+    leftover = """if 1:
+        import os, signal, sys, time
+        signal.signal(signal.SIGTERM, lambda *_: os.kill(int(sys.argv[1]), signal.SIGUSR1))
+        os.fork() and sys.exit()
+        time.sleep(600)
+    """
+    code = """
+        signal.signal(signal.SIGUSR1, lambda *_: os.closerange(3, 256))
+        child = hp.Popen([*argv, str(os.getpid())], leftovers="keep")
+        child.wait()
+        [kept] = child.outcome.leftovers
+        child.stop(1), hp.is_gone(kept.marker)
+    """
+    assert actor(code, argv=python(leftover)) == (0, True)
 
 
 @pytest.mark.posix("fork")

@@ -242,11 +242,10 @@ def test_a_debugger_of_the_caller_is_not_stopped(spawn):
     """A stopped tracer would never let the caller's next signal through."""
     caller, tracer = spawn(), spawn()
     code = """
-        from support import libc
-        PTRACE_SEIZE = 0x4206
+        from support import ptrace
         young = [subprocess.Popen(["sleep", "600"]) for _ in range(3)]
         signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGCONT, signal.SIGTERM})
-        libc.call("ptrace", PTRACE_SEIZE, pid, 0, 0)
+        ptrace.seize(pid)
     """
     caller("import ctypes; ctypes.CDLL(None).prctl(0x59616D61, ctypes.c_ulong(-1), 0, 0, 0)")
     try:

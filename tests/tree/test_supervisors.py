@@ -16,7 +16,7 @@ import pytest
 
 import hermes_procid as hp
 from hermes_procid import Process, contained, process_marker, supervised
-from support import kernels, libc
+from support import kernels, ptrace
 from support.actors import Actor
 from support.commands import ENDED_BY_TERM, FOREVER, python
 from support.family import Family, Kept, ample_grace, command, state, wait_until
@@ -138,21 +138,18 @@ def test_a_lasting_lack_of_descriptors_after_the_last_signal_is_an_error(actor, 
 @pytest.mark.parametrize("call", ["terminate_tree", "stop, with a status"])
 def test_a_keeper_that_is_stopped_just_after_a_request_is_continued(call):
     """The keeper is held under ptrace until the request has reached its socket."""
-    attach, detach = 16, 17
     with Kept("a=listen", "a/b", leftovers="keep") as family, ThreadPoolExecutor() as pool:
         keeper, child = family.keeper(), family.popen
         if call != "terminate_tree":
             family.tell(0)
             child.wait()
-        libc.call("ptrace", attach, keeper.pid, 0, 0)
-        wait_until(lambda: state(keeper) == psutil.STATUS_TRACING_STOP)
+        end = child.process.terminate_tree if call == "terminate_tree" else child.stop
+        sockets = Path("/proc/net/unix")
         address = f"/{os.stat('/proc/self/ns/pid').st_ino}/{keeper.pid}\n"
-        ended = pool.submit(
-            child.process.terminate_tree if call == "terminate_tree" else child.stop
-        )
-        wait_until(lambda: Path("/proc/net/unix").read_text(errors="replace").count(address) > 1)
-        keeper.suspend()
-        libc.call("ptrace", detach, keeper.pid, 0, 0)
+        with ptrace.held(keeper.pid):
+            ended = pool.submit(end)
+            wait_until(lambda: sockets.read_text(errors="replace").count(address) > 1)
+            keeper.suspend()
         try:
             ended.result(PATIENCE)
             assert state(keeper) != "stopped" and family.living() == []

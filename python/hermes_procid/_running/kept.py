@@ -1,13 +1,12 @@
 """Ending the leftovers that were kept, once the caller has the command's status."""
 
-import contextlib
 import dataclasses
 import sys
 from collections.abc import Generator
 
 from .. import _callbacks, _native, is_gone, terminate_trees
 from .._outcome import Fate, Outcome
-from .steps import ANSWER_TIME, CHECK_INTERVAL, Channel, Wait, wake
+from .steps import ANSWER_TIME, Channel, Wait, stop_and_hang_up
 
 
 def ending_by_keeper(
@@ -16,15 +15,8 @@ def ending_by_keeper(
     """Ask the keeper that has this marker. If it answers, returns `outcome` brought up to date."""
     if not (channel := Channel.connect(keeper)):
         return None
-    replies = channel.replies
-    with contextlib.closing(channel):
-        channel.send("stop", {"grace": grace, "timeout": False})
-        channel.send("await")
-        while not replies.is_over:
-            yield channel, CHECK_INTERVAL
-            channel.receive()
-            wake(keeper)
-    pause = 0.0001
+    yield from stop_and_hang_up(channel, grace, keeper)
+    replies, pause = channel.replies, 0.0001
     while not (replies.stays or is_gone(keeper)) and pause < ANSWER_TIME:
         yield None, (pause := pause * 2)
     if sys.platform != "win32":

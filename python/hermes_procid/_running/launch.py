@@ -4,7 +4,6 @@ import _socket
 import contextlib
 import errno
 import fcntl
-import math
 import os
 import posix
 import subprocess
@@ -17,6 +16,7 @@ from .. import Process, _native
 from .channel import Channel, socket_pair
 from .options import Options
 from .plain import Spawn
+from .steps import stop_and_hang_up, take
 
 # As `subprocess` chooses it.
 _SHELL = "/system/bin/sh" if hasattr(sys, "getandroidapilevel") else "/bin/sh"
@@ -77,12 +77,7 @@ def _close_each(fds: list[int]) -> None:
 
 def _call_off(channel: Channel) -> None:
     """Ctrl+C can interrupt `subprocess` after its fork, and leave a keeper that nobody knows of."""
-    with contextlib.closing(channel):
-        channel.send("stop", {"grace": None, "timeout": False})
-        channel.send("await")
-        while not channel.replies.is_over:
-            channel.wait(math.inf, (), ())
-            channel.receive()
+    take(stop_and_hang_up(channel))
     if channel.replies.keeper:
         keeper = Process._reported(channel.replies.keeper)
         with contextlib.suppress(OSError):

@@ -35,6 +35,20 @@ def wake(keeper: str) -> None:
             Process._reported(keeper).send_signal(signal.SIGCONT)
 
 
+def stop_and_hang_up(channel: Channel, grace: float | None = None, keeper: str = "") -> Steps:
+    """Have the keeper end everything, and read its replies to the end.
+
+    `keeper` is its marker. A keeper that has just been started names itself in a reply.
+    """
+    with contextlib.closing(channel):
+        channel.send("stop", {"grace": grace, "timeout": False})
+        channel.send("await")
+        while not (channel.replies.is_over or channel.is_lost):
+            yield channel, CHECK_INTERVAL
+            channel.receive()
+            wake(keeper or channel.replies.keeper)
+
+
 def take(steps: Steps, deadline: float = math.inf) -> bool:
     """Take the steps in a thread that may block. Returns False if the deadline came first."""
     with contextlib.closing(steps):

@@ -28,7 +28,7 @@ SLEEP = python(f"import time; time.sleep({FOREVER})")
 @pytest.fixture
 def no_checks(monkeypatch):
     """Each wait also ends after a second, which would hide a wake-up that is lost."""
-    for module in ("keeper", "kept", "reading"):
+    for module in ("keeper", "reading", "steps"):
         monkeypatch.setattr(f"hermes_procid._running.{module}.CHECK_INTERVAL", FOREVER)
 
 

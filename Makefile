@@ -10,7 +10,7 @@ export PYO3_PYTHON := $(CURDIR)/$(BIN)/python
 SOURCES := Cargo.toml Cargo.lock build.rs pyproject.toml README.md \
 	$(shell find src python -name __pycache__ -prune -o -print)
 
-.PHONY: build quick test test-fast lint demo bench soak mutants fuzz \
+.PHONY: build quick test test-rust test-python test-fast lint demo bench soak mutants fuzz \
 	lint-cross lint-scripts lint-toolchain test-install test-windows test-vm test-matrix wheels \
 	lint-macos-model test-macos-model
 
@@ -42,7 +42,8 @@ endef
 # Each Rust release brings new lints, so lint uses one release where rustup has it, and otherwise
 # the default. A rust-toolchain.toml would make everyone who installs from git download it.
 LINT_RUST := $(shell cat .lint-toolchain)
-LINT_CARGO = $(if $(shell rustup toolchain list 2>/dev/null | grep '^$(LINT_RUST)-'),cargo +$(LINT_RUST),cargo)
+# With `make -j`, `nice` gives the compiler only the time that the Python tests leave idle.
+LINT_CARGO = nice $(if $(shell rustup toolchain list 2>/dev/null | grep '^$(LINT_RUST)-'),cargo +$(LINT_RUST),cargo)
 # The other crates are checked with the dependencies that were compiled for this one.
 SHARED_BUILDS := --target-dir "$(CURDIR)/target" --config profile.dev.debug=false
 
@@ -64,9 +65,13 @@ endif
 	$(BIN)/mypy
 	$(BIN)/python -m mypy.stubtest hermes_procid._native
 
+test: lint test-rust test-python
+
+test-rust: .venv/tools.stamp
+	nice cargo test --locked
+
 # There are more workers than cores, since many tests only wait.
-test: lint
-	cargo test --locked
+test-python: build
 	$(BIN)/python -m pytest -n 6 $(ARGS)
 
 test-fast: quick

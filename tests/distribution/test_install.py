@@ -75,20 +75,21 @@ def a_prerelease_from_its_sdist(folder):
 @pytest.mark.parametrize("source", [the_wheel, pytest.param(the_sdist, marks=from_source)])
 def test_the_readmes_examples_and_the_executable_run_in_a_new_venv(source, tmp_path):
     home = tmp_path / "a venv"
-    venv.create(home, symlinks=os.name == "posix", with_pip=True)
+    venv.create(home, symlinks=os.name == "posix")
     scripts = sysconfig.get_path("scripts", "venv", {"base": home})
     python = shutil.which("python", path=scripts)
     env = environment()
     env["PATH"] = os.pathsep.join([scripts, env["PATH"]])
     outside = {"cwd": tmp_path, "env": env}
-    run(python, "-m", "pip", "install", "--no-cache-dir", *source(tmp_path), **outside)
+    install = [sys.executable, "-m", "pip", "--python", python, "install"]
+    run(*install, "--no-cache-dir", *source(tmp_path), **outside)
 
     examples = readme_examples()
     assert examples
     # The others come first, to show that they need no dependency.
     for example in sorted(examples, key=lambda code: "run_async" in code):
         if "run_async" in example:
-            run(python, "-m", "pip", "install", "hermes-procid[async]", **outside)
+            run(*install, "hermes-procid[async]", **outside)
         (tmp_path / "example.py").write_text(example, "utf-8")
         assert "Traceback" not in run(python, "example.py", **outside).stderr
 

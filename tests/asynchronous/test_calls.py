@@ -14,6 +14,7 @@ import pytest
 import hermes_procid as hp
 from hermes_procid import open_process, run_async
 from support.commands import FOREVER, in_the_background, python
+from support.family import ample_grace
 from support.waiting import wait_until
 
 from .scenes import until
@@ -81,8 +82,9 @@ async def test_our_options_are_checked_as_for_run():
 @posix("a POSIX shell")
 async def test_a_timeout_ends_everything_and_has_the_output_so_far(scene):
     script = scene.script("echo so far; sleep 600 & wait")
+    options = {"timeout": ample_grace(), "capture_output": True, "text": True}
     with pytest.raises(subprocess.TimeoutExpired) as raised:
-        await run_async(script, timeout=0.5, capture_output=True, text=True, **scene.options)
+        await run_async(script, **options, **scene.options)
     outcome = raised.value.outcome
     assert (raised.value.stdout, outcome.reason, scene.living()) == (b"so far\n", "timeout", [])
     assert [(each.name, each.fate) for each in outcome.leftovers] == [("sleep", "terminated")]
@@ -214,11 +216,22 @@ async def test_a_reader_learns_of_a_reply_that_another_task_has_received(scene, 
 
 
 @in_each_loop
-async def test_a_cancelled_communicate_can_be_taken_up():
-    async with open_process(ECHO, stdin=PIPE, stdout=PIPE, stderr=PIPE) as child:
+async def test_a_cancelled_communicate_can_be_taken_up(tmp_path):
+    """The command reads one byte, and the rest only once the call has been cancelled."""
+    echoes = python("""if 1:
+        import os, sys, time
+        first = sys.stdin.buffer.read(1)
+        os.mkdir("begun")
+        while os.path.exists("begun"): time.sleep(0.01)
+        sys.stdout.buffer.write(first + sys.stdin.buffer.read())
+    """)
+    async with open_process(echoes, stdin=PIPE, stdout=PIPE, stderr=PIPE, cwd=tmp_path) as child:
         data = os.urandom(500_000)
-        with anyio.move_on_after(0.005):
-            await child.communicate(data)
+        async with anyio.create_task_group() as group:
+            group.start_soon(child.communicate, data)
+            await until((tmp_path / "begun").exists)
+            group.cancel_scope.cancel()
+        (tmp_path / "begun").rmdir()
         with pytest.raises(ValueError, match="Cannot send input"):
             await child.communicate(b"more")
         assert (await child.communicate())[0] == data

@@ -8,6 +8,7 @@ import anyio
 import pytest
 
 from support.checkout import EXAMPLES
+from support.family import ample_grace
 from support.waiting import wait_until
 
 from .scenes import until
@@ -36,7 +37,7 @@ async def test_output_is_shown_as_it_comes(loop, scene):
 
 
 async def test_the_model_is_told_what_a_timeout_ended(loop):
-    answer = await ShellTool(len).run("echo so far; sleep 600 & wait", timeout=0.4)
+    answer = await ShellTool(len).run("echo so far; sleep 600 & wait", timeout=ample_grace())
     assert answer.startswith("so far\n") and "Timed out" in answer
     assert "sleep (" in answer and "was terminated" in answer
 

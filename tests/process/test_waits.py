@@ -51,8 +51,9 @@ def test_wait_gone_times_out_and_not_early(sleeper, timeout):
 
 @pytest.mark.parametrize("timeout", [None, 2**32 / 1000, 1e18, 1e300, math.inf])
 def test_a_long_wait_lets_other_threads_run(sleeper, timeout):
+    process = Process(sleeper.pid)
     threading.Timer(0.05, sleeper.kill).start()
-    assert Process(sleeper.pid).wait_gone(timeout=timeout)
+    assert process.wait_gone(timeout=timeout)
 
 
 def test_a_timeout_must_be_a_number(sleeper):

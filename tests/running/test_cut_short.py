@@ -56,14 +56,16 @@ def test_a_timeout_asks_with_the_stop_signal_and_reads_what_the_command_then_wri
         ("sleep 600 & exit 7", {}, True),
         ("sleep 600 & exit 7", {"leftovers": "keep"}, False),
         ("sleep 600 >/dev/null & exit 7", {"leftovers": "wait"}, True),
-        ("sleep 1.3 & exit 7", {"leftovers": "end"}, False),
-        ("exit 7", {"cleanup": ["sleep", "1.3"]}, False),
-        ("sleep 1.6 & exit 7", {"cleanup": ["sleep", "1.3"]}, False),
+        ("sleep $LATE & exit 7", {"leftovers": "end"}, False),
+        ("exit 7", {"cleanup": ["sh", "-c", "sleep $LATE"]}, False),
+        ("(sleep $LATE; sleep 0.3) & exit 7", {"cleanup": ["sh", "-c", "sleep $LATE"]}, False),
     ],
 )
 def test_the_timeout_runs_only_while_the_call_waits_for_the_command(script, options, is_late):
+    timeout = ample_grace()
+    options = {"env": os.environ | {"LATE": str(timeout + 0.3)}, "linger": FOREVER, **options}
     try:
-        result = run(script, shell=True, stdout=PIPE, timeout=1, linger=FOREVER, **options)
+        result = run(script, shell=True, stdout=PIPE, timeout=timeout, **options)
     except subprocess.TimeoutExpired as error:
         result = error
     assert (result.outcome.reason, result.outcome.returncode) == (
@@ -204,9 +206,9 @@ def test_after_kill_of_the_wrapper_wait_and_poll_wait_for_the_rest(tmp_path):
 @pytest.mark.parametrize("when", ["running", "stopping", "in the grace", "cleaning"])
 def test_if_the_keeper_is_killed_the_front_does_the_rest_and_nothing_twice(tmp_path, sleeper, when):
     os.mkfifo(fifo := tmp_path / "fifo")
-    options = {"grace": 1, "linger": 0, "owner": process_marker(sleeper.pid), "cwd": tmp_path}
-    options |= {"cleanup": ["sh", "-c", "echo ran >>log; cat fifo"], "assigned": True}
-    with Kept("a=note,listen", "a/b=note", **options) as family:
+    options = {"grace": ample_grace(), "linger": 0, "owner": process_marker(sleeper.pid)}
+    options |= {"cleanup": ["sh", "-c", "echo ran >>log; cat fifo"], "cwd": tmp_path}
+    with Kept("a=note,listen", "a/b=note", assigned=True, **options) as family:
         keeper = family.keeper()
 
         def reach(phase):

@@ -6,6 +6,7 @@ import logging
 import os
 import pickle
 import subprocess
+import sys
 from subprocess import PIPE
 
 import pytest
@@ -120,9 +121,9 @@ def test_the_time_and_the_memory_are_those_of_the_whole_tree(is_orphan):
 
 
 def test_check_raises_if_the_owner_has_gone_though_the_status_is_0(sleeper):
-    code = f"import os, time; os.kill({sleeper.pid}, 9); time.sleep(0.3)"
+    code = f"import hermes_procid as hp; hp.Process({sleeper.pid}).terminate_tree(0)"
     with pytest.raises(subprocess.CalledProcessError) as raised:
-        run(python(code), owner=process_marker(sleeper.pid), check=True, linger=600)
+        run([sys.executable, "-c", code], owner=process_marker(sleeper.pid), check=True, linger=600)
     assert (raised.value.returncode, raised.value.outcome.reason) == (0, "owner_gone")
 
 

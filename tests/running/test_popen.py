@@ -148,8 +148,10 @@ def test_limits_and_an_alarm_in_preexec_fn_hit_the_command_alone(assigned, tmp_p
 
 @beside_subprocess
 def test_psutils_wait_returns(module):
-    with module.Popen(python("")) as child:
-        psutil.Process(child.pid).wait()
+    with module.Popen(python("import sys; sys.stdin.read()"), stdin=PIPE) as child:
+        process = psutil.Process(child.pid)
+        child.stdin.close()
+        process.wait()
         assert child.poll() == 0
 
 

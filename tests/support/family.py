@@ -24,7 +24,7 @@ def ample_grace():
     """A grace to be waited out, in which a willing process can end however slow the machine is."""
     began = time.monotonic()
     subprocess.check_call([PYTHON, "-ISc", ""])
-    return min(max(25 * (time.monotonic() - began), 1), 30)
+    return min(max(25 * (time.monotonic() - began), 2), 30)
 
 
 def state(process):
@@ -46,6 +46,8 @@ class Family:
             wrap(command(*members)), stdin=subprocess.PIPE, stdout=subprocess.PIPE, **options
         )
         self._members = {}
+        # This also has those that had ended by the time that their report was read.
+        self._pids = {}
         self.terms = []
         traits = {path: traits for path, _, traits in (word.partition("=") for word in members)}
         for _ in members:
@@ -55,7 +57,7 @@ class Family:
                 wait_until(lambda path=path: path in self.stopped())
 
     def __getitem__(self, path):
-        return self._members[path].pid
+        return self._pids[path]
 
     def pids(self, *paths):
         """The PIDs of these members, or of all, sorted."""
@@ -69,6 +71,7 @@ class Family:
         if event == "term":
             self.terms.append(path)
         else:
+            self._pids[path] = int(pid)
             with contextlib.suppress(psutil.NoSuchProcess):
                 self._members[path] = psutil.Process(int(pid))
         return path, event

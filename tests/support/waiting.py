@@ -7,7 +7,9 @@ PATIENCE = 100.0
 
 
 def wait_until(condition, patience=PATIENCE):
-    deadline = time.monotonic() + patience
+    began = time.monotonic()
     while not condition():
-        assert time.monotonic() < deadline, "the state was never reached"
-        time.sleep(0.002)
+        waited = time.monotonic() - began
+        assert waited < patience, "the state was never reached"
+        # A long wait looks less often, and leaves the processor to the other tests.
+        time.sleep(min(max(waited / 10, 0.002), 0.05))

@@ -53,7 +53,7 @@ def test_a_timeout_asks_with_the_stop_signal_and_reads_what_the_command_then_wri
     ("script", "options", "is_late"),
     [
         ("sleep 600 >/dev/null & exit 7", {}, False),
-        ("sleep 600 & exit 7", {}, True),
+        ("while echo; do sleep 0.1; done & exit 7", {}, True),
         ("sleep 600 & exit 7", {"leftovers": "keep"}, False),
         ("sleep 600 >/dev/null & exit 7", {"leftovers": "wait"}, True),
         ("sleep $LATE & exit 7", {"leftovers": "end"}, False),
@@ -73,7 +73,7 @@ def test_the_timeout_runs_only_while_the_call_waits_for_the_command(script, opti
         7,
     )
     assert isinstance(result, subprocess.TimeoutExpired) == is_late
-    assert not is_late or [each.fate for each in result.outcome.leftovers] == ["terminated"]
+    assert not is_late or {each.fate for each in result.outcome.leftovers} == {"terminated"}
     hp.terminate_trees(result.outcome.leftovers)
 
 

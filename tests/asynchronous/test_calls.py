@@ -13,6 +13,7 @@ import pytest
 
 import hermes_procid as hp
 from hermes_procid import open_process, run_async
+from hermes_procid._running.protocol import IDLE_TIME
 from support.commands import FOREVER, in_the_background, python
 from support.family import ample_grace
 from support.waiting import wait_until
@@ -267,12 +268,12 @@ async def test_a_send_rests_while_only_a_leftover_holds_the_pipe(scene):
         await child.stop()
 
 
+@pytest.mark.slow
 @in_each_loop
 @posix("a POSIX shell")
-async def test_streams_end_by_the_rule_for_captured_pipes(scene, monkeypatch, caplog):
+async def test_streams_end_by_the_rule_for_captured_pipes(scene, caplog):
     """stderr is silent for longer than the idle time, but is read on as long as stdout is not."""
-    monkeypatch.setattr("hermes_procid._running.protocol.IDLE_TIME", 0.5)
-    script = "(for n in 1 2 3 4 5 6 7; do sleep 0.1; echo $n; done; echo late >&2; sleep 600) &"
+    script = "(for n in 1 2 3 4 5 6 7; do sleep 0.35; echo $n; done; echo late >&2; sleep 600) &"
     read = {}
 
     async def drain(stream):
@@ -289,17 +290,17 @@ async def test_streams_end_by_the_rule_for_captured_pipes(scene, monkeypatch, ca
         await child.stop()
 
 
+@pytest.mark.slow
 @in_each_loop
 @posix("a POSIX shell")
-async def test_a_slow_reader_does_not_make_a_leftover_look_idle(scene, monkeypatch):
-    monkeypatch.setattr("hermes_procid._running.protocol.IDLE_TIME", 0.4)
-    script = scene.script("(echo first; hold moment; echo second) &")
-    async with open_process(script, stdout=PIPE, **scene.options) as child:
-        await child.wait()
-        assert await child.stdout.receive() == b"first\n"
-        await anyio.sleep(0.45)
-        scene.release("moment")
-        assert [chunk async for chunk in child.stdout] == [b"second\n"]
+async def test_a_leftover_that_waits_for_a_slow_reader_is_not_idle(scene):
+    """It is blocked on a full stdout, while another task waits for its silent stderr."""
+    script = scene.script("head -c 1000000 /dev/zero &")
+    async with open_process(script, stdout=PIPE, stderr=PIPE, **scene.options) as child:
+        with anyio.move_on_after(IDLE_TIME + 0.5) as waiting:
+            await anext(child.stderr, None)
+        size = sum([len(chunk) async for chunk in child.stdout])
+        assert (size, waiting.cancelled_caught) == (1_000_000, True)
 
 
 @in_each_loop

@@ -2,6 +2,7 @@
 
 import math
 import subprocess
+import time
 from subprocess import PIPE
 
 import psutil
@@ -9,10 +10,11 @@ import pytest
 
 import hermes_procid as hp
 from hermes_procid import Popen, run
-from hermes_procid._running.protocol import PipeRule
+from hermes_procid._running.protocol import IDLE_TIME, PipeRule
 from support import kernels
 from support.commands import python
 from support.family import state, wait_until
+from support.usage import descriptors
 
 pytestmark = kernels.contained
 
@@ -62,6 +64,36 @@ def test_a_leftover_that_keeps_writing_is_read_to_its_end():
     assert (done.stdout, done.outcome.output_complete) == (b"...", True)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("work", ["os.write(1, b'.')", "sum(range(3_000_000))"])
+@pytest.mark.parametrize("pauses", [[IDLE_TIME + 0.1], [0.1] * 25], ids=["away", "polling"])
+def test_a_leftover_that_works_between_two_calls_is_read_to_its_end(work, pauses, tmp_path):
+    """A pause stands for the caller's other work, or for Ctrl+Z."""
+    go = tmp_path / "go"
+    code = f"\nwhile not os.path.exists({str(go)!r}): {work}; time.sleep(0.1)\nos.write(1, b'end')"
+    with Popen(leaves(code), stdout=PIPE) as child:
+        child.wait()
+        for pause in [0.1, 0.1, *pauses, 0.3]:
+            with pytest.raises(subprocess.TimeoutExpired):
+                child.communicate(timeout=0)
+            time.sleep(pause)
+        with pytest.raises(subprocess.TimeoutExpired):
+            child.communicate(timeout=0.4)
+        go.touch()
+        assert child.communicate()[0].endswith(b"end") and child.outcome.output_complete
+
+
+def test_leaving_the_block_after_a_timeout_of_communicate_leaves_no_descriptor():
+    run(python(""))
+    before = descriptors()
+    with Popen(leaves("time.sleep(600)"), stdout=PIPE) as child:
+        child.wait()
+        with pytest.raises(subprocess.TimeoutExpired):
+            child.communicate(timeout=0.2)
+    assert descriptors() <= before
+    child.stop()
+
+
 @pytest.mark.parametrize(
     "options",
     [{"leftovers": "keep"}, pytest.param({}, marks=pytest.mark.slow)],
@@ -98,16 +130,21 @@ def test_under_keep_a_leftover_that_never_pauses_does_not_hold_the_call():
     assert len(hp.terminate_trees(done.outcome.leftovers).terminated) == 1
 
 
-def follow_advice(rule, load=lambda now: (0, False), cleanup=(0, 0)):
-    """The rule's last advice and its time, for a command that is done when its cleanup is."""
+def follow_advice(rule, load=lambda now: (0, False), cleanup=(0, 0), away=(0, 0)):
+    """The rule's last advice and its time, for a command that is done when its cleanup is.
+
+    `load` gives the keeper's answers, and the caller does not run in the span `away`.
+    """
     now = 0.0
     while now < 60:
         advice, again = rule.advise(now, cleanup[0] <= now < cleanup[1], now >= cleanup[1])
         if advice in ("give_up", "time_out"):
             return advice, round(now, 2)
-        if advice == "measure":
+        if advice == "measure" and load:
             rule.note_load(now, *load(now))
-        now = min(again, *(time for time in (*cleanup, math.inf) if time > now))
+            continue
+        now = min(again, *(moment for moment in (*cleanup, math.inf) if moment > now))
+        now = away[1] if away[0] < now < away[1] else now
     return "read", None
 
 
@@ -116,10 +153,16 @@ def follow_advice(rule, load=lambda now: (0, False), cleanup=(0, 0)):
     [
         ((False,), {}, ("give_up", 0.2)),
         ((False, 0.1), {}, ("give_up", 0.2)),
-        ((True,), {}, ("give_up", 2)),
-        ((True,), {"load": lambda now: (now / 25, False)}, ("give_up", 2)),
+        ((True,), {}, ("give_up", 2.05)),
+        ((True,), {"load": None}, ("give_up", 2.25)),
+        ((True,), {"load": lambda now: (now / 25, False)}, ("give_up", 2.05)),
         ((True,), {"load": lambda now: (now / 15, False)}, ("read", None)),
         ((True,), {"load": lambda now: (0, now < 1)}, ("give_up", 2.8)),
+        ((True,), {"away": (1, 9)}, ("give_up", 9)),
+        ((True,), {"away": (1, 9), "load": lambda now: (now > 1, False)}, ("give_up", 11)),
+        ((True,), {"away": (0, 9)}, ("give_up", 11)),
+        ((True, 5), {"away": (1, 9)}, ("give_up", 9)),
+        ((True, 5), {"away": (1, 9), "load": lambda now: (0, True)}, ("time_out", 9)),
         ((True, 1), {}, ("time_out", 1)),
         ((True, 1), {"cleanup": (0.5, 5.5)}, ("time_out", 6)),
         ((True, -1), {}, ("time_out", 0.05)),

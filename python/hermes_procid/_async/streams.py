@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import time
 from collections.abc import Iterator
 from typing import IO, Any
 
@@ -137,9 +136,6 @@ class Input(_Stream, ByteSendStream):
 class Output(_Stream, ByteReceiveStream):
     """The command's stdout or stderr. It ends at EOF, or by the rule for captured pipes."""
 
-    # The caller has had a chunk, and has not asked for the next yet.
-    _is_away = False
-
     async def receive(self, max_bytes: int = 65536) -> bytes:
         """A cancellation loses no output."""
         if max_bytes < 1:
@@ -150,10 +146,6 @@ class Output(_Stream, ByteReceiveStream):
             pipes.require_open(pipe)
             exchange = pipes.exchange
             chunks = exchange.chunks[pipes.outputs.index(pipe)]
-            if self._is_away:
-                # The leftovers were not measured meanwhile, so that time does not count as idle.
-                exchange.reading.rule.note_progress(time.monotonic())
-                self._is_away = False
             while not chunks:
                 patience, readers, _ = exchange.advance([pipe]) or (0, [], [])
                 if chunks or not readers:
@@ -162,7 +154,7 @@ class Output(_Stream, ByteReceiveStream):
                 pipes.require_open(pipe)
         if not chunks:
             raise anyio.EndOfStream
-        self._is_away, chunk = True, chunks.pop(0)
+        chunk = chunks.pop(0)
         if len(chunk) > max_bytes:
             chunks.insert(0, chunk[max_bytes:])
         return chunk[:max_bytes]

@@ -78,14 +78,14 @@ class Exchange:
 
     def proceed(self, deadline: float = math.inf) -> bool:
         """Until the pipes are done with. Returns False if the deadline came first."""
-        with contextlib.closing(self.reading):
+        with contextlib.ExitStack() as stack:
+            stack.callback(self.reading.close)
             while self._open or self._input:
-                patience = self.reading.patience()
-                if patience is None:
-                    self._give_up()
+                if (patience := self._patience()) is None:
                     break
                 self._transfer(min(patience, deadline - time.monotonic()), _CHUNK, self._open)
                 if time.monotonic() > deadline and (self._open or self._input):
+                    stack.pop_all()  # The next call needs the answer to a pending measurement.
                     return False
         return True
 
@@ -95,10 +95,8 @@ class Exchange:
         Returns the arguments of the `Channel.wait` that is due next, or `None` when they are done.
         """
         self._transfer(0, _CHUNK, self.unfinished(outputs))
-        if (readers := self.unfinished(outputs)) or self._input:
-            if (patience := self.reading.patience()) is not None:
-                return patience, readers, self._writers()
-            self._give_up()
+        if (self.unfinished(outputs) or self._input) and (patience := self._patience()) is not None:
+            return patience, self.unfinished(outputs), self._writers()
         if not self._open:
             self.reading.close()
         return None
@@ -138,14 +136,21 @@ class Exchange:
                 self._close_stdin()
             self.reading.rule.note_progress(time.monotonic())
 
-    def _give_up(self) -> None:
+    def _patience(self) -> float | None:
+        """How long to wait for the pipes. `None` means that they have been given up."""
+        if (patience := self.reading.patience()) is not None:
+            return patience
+        # A leftover whose output is still unread is not idle: it may be blocked on a full pipe.
+        self._transfer(0, _WHOLE_PIPE, self._open)
+        if self.reading.patience() is not None:
+            return 0
         self._close_stdin()
-        # The first pass takes what is there, and the second sees an EOF behind it.
-        for _ in range(2):
-            self._transfer(0, _WHOLE_PIPE, self._open)
+        # An EOF may be right behind what was just read.
+        self._transfer(0, _WHOLE_PIPE, self._open)
         if self._open:
             self._keeper.give_up_on(list(self._open))
             self._open.clear()
+        return None
 
     def so_far(self) -> list[bytes | None]:
         """For `TimeoutExpired`, which has bytes also in text mode."""

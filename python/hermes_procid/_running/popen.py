@@ -260,6 +260,8 @@ class Popen(_Base):  # type: ignore[valid-type, misc]
             keeper.discard([stream.fileno() for stream in outputs])
         for stream in outputs:
             stream.close()
+        if self._exchange:
+            self._exchange.reading.close()
         try:
             if self.stdin:
                 self.stdin.close()

@@ -95,22 +95,22 @@ Advice = Literal["read", "measure", "time_out", "give_up"]
 class PipeRule:
     """When to stop reading captured pipes that have not reached their EOF.
 
-    A patient reader stops once the leftovers have been idle for a while. Any other stops soon after
-    the command's end. `deadline` is that of the call's timeout.
+    A patient reader stops once a measurement shows that the leftovers have been idle for a while.
+    The time alone shows nothing, since the reader may have been stopped or busy. Any other reader
+    stops soon after the command's end. `deadline` is that of the call's timeout.
     """
 
     def __init__(self, is_patient: bool, deadline: float = math.inf) -> None:
         self.is_patient, self._deadline = is_patient, deadline
         self._cleaning_since = self._ended_at = math.inf
-        self._active_at = self._measured_at = -math.inf
-        self._cpu_time: float | None = None
+        self._active_at = self._measured_at = self._cpu_time = -math.inf
+        self._has_answer = False
 
     def note_progress(self, now: float) -> None:
         self._active_at = now
 
     def note_load(self, now: float, cpu_time: float, is_busy: bool) -> None:
-        if self._cpu_time is None:
-            self._cpu_time = cpu_time
+        self._has_answer = True
         if is_busy or abs(cpu_time - self._cpu_time) >= IDLE_CPU_TIME:
             self._active_at, self._cpu_time = now, cpu_time
 
@@ -128,9 +128,13 @@ class PipeRule:
             end = self._ended_at + LAST_CALL
             return "give_up" if now >= end else "read", end
         end = max(self._ended_at, self._active_at) + IDLE_TIME
-        if now >= min(end, self._deadline):
-            return "give_up" if end <= self._deadline else "time_out", now
-        is_due = now >= self._measured_at + MEASURE_INTERVAL
-        self._measured_at = now if is_due else self._measured_at
-        again = min(end, self._deadline, self._measured_at + MEASURE_INTERVAL)
-        return "measure" if is_due else "read", again
+        if now >= self._deadline and end > self._deadline:
+            return "time_out", now
+        due = self._measured_at + MEASURE_INTERVAL
+        if self._measured_at >= end:
+            # A keeper that is gone or stopped gives no answer.
+            return "give_up" if self._has_answer or now >= due else "read", due
+        if now < min(due, end):
+            return "read", min(due, end, self._deadline)
+        self._measured_at, self._has_answer = now, False
+        return "measure", now

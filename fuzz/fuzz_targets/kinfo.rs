@@ -1,9 +1,9 @@
 //! A process is absent only if its record says so, and a reply of a strange size is doubt.
 #![no_main]
 
-use hermes_procid::model::facts::{Activity, Sighting, Status};
+use hermes_procid::model::facts::{Sighting, Status};
 use hermes_procid::model::pid::Pid;
-use hermes_procid::parse::kinfo::{SIZE, activity, parse, pids, sighting, tracer, user};
+use hermes_procid::parse::kinfo::{SIZE, has_stopped, parse, pids, sighting, tracer, user};
 
 fn check_record(record: &[u8]) -> Option<(Pid, Status)> {
     let int = |offset: usize| i32::from_le_bytes(record[offset..][..4].try_into().unwrap());
@@ -17,7 +17,7 @@ fn check_record(record: &[u8]) -> Option<(Pid, Status)> {
     let seen = sighting(pid, record).unwrap();
     let ended = record[36] == 5;
     assert_eq!(seen == Sighting::Absent, ended);
-    assert_eq!(activity(record).unwrap() == Activity::Stopped, ended || record[36] == 4);
+    assert_eq!(has_stopped(record).unwrap(), ended || record[36] == 4);
     let status = seen.live()?;
     if let Some(start) = status.start {
         assert_eq!((start / 1_000_000_000).to_le_bytes(), record[..8]);
@@ -39,7 +39,7 @@ libfuzzer_sys::fuzz_target!(|input: (u8, Vec<(u16, u8)>)| {
         let one_by_one: Vec<_> = reply.chunks(SIZE).filter_map(check_record).collect();
         assert_eq!(parse(&reply).unwrap(), one_by_one);
     } else {
-        assert!(parse(&reply).is_err() && activity(&reply).is_err());
+        assert!(parse(&reply).is_err() && has_stopped(&reply).is_err());
         assert!(sighting(Pid::new(1).unwrap(), &reply).is_err());
     }
 });

@@ -93,16 +93,6 @@ pub enum Parent {
     Ended,
 }
 
-/// How far a process that was told to stop has come.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Activity {
-    /// Stopped or ended. Also the answer of systems where a stop is complete when the call returns.
-    Stopped,
-    /// In a wait that no stop signal ends, such as `vfork`.
-    Blocked,
-    Running,
-}
-
 /// Where a process holds the lock that proves it alive to other containers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Witness {

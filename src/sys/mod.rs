@@ -6,7 +6,7 @@
 //! |---|---|
 //! | `system() -> Result<System>` | Cached for the life of the process. A shortage is not cached. |
 //! | `status(Pid) -> Result<Sighting<Status>>` | Of whichever process has the PID now. |
-//! | `activity(Pid) -> Result<Activity>` | Of its busiest thread. `Stopped` if it has ended. |
+//! | `has_stopped(Pid) -> Result<bool>` | All its threads have stopped or ended. |
 //! | `parent() -> Result<Parent>` | This process's parent. |
 //! | `own_group() -> Option<Pid>` | This process's process group. |
 //! | `tracer() -> Result<Option<Pid>>` | The debugger that is attached to this process. |

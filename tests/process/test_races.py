@@ -1,10 +1,11 @@
 """Races that are too narrow to meet by chance, each made to happen."""
 
+import contextlib
 import os
 import signal
 import subprocess
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from subprocess import PIPE
 
 import psutil
@@ -114,3 +115,30 @@ def test_a_process_that_begins_to_fork_after_it_was_listed_leaves_nothing(age):
                 os.write(root.stdin.fileno(), b"\n")
                 child = int(root.stdout.readline())
             assert child in ending.result().terminated
+
+
+def test_a_fork_that_sleeps_in_the_kernel_when_its_parent_is_stopped_leaves_nothing(actor):
+    """The parent has three young children, and the first of them keeps its next fork asleep."""
+    try:
+        actor("from support.held_fork import hold_forks; fd = hold_forks()")
+    except OSError as error:
+        pytest.skip(f"userfaultfd is unavailable: {error}")
+    began, parent = time.monotonic(), psutil.Process(actor.pid)
+    holder = actor("""
+        signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+        young = [subprocess.Popen(["sleep", "600"], pass_fds=fds) for fds in ([fd], [], [])]
+        os.close(fd)
+        young[0].pid
+    """)
+    actor.start("os.fork() or time.sleep(600)")
+    wait_until(lambda: state(parent) == psutil.STATUS_DISK_SLEEP)
+    with ThreadPoolExecutor() as pool:
+        ending = pool.submit(Process(actor.pid).terminate_tree)
+        wait([ending], timeout=0.3)
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(holder, signal.SIGKILL)
+        wait_until(lambda: state(parent) != psutil.STATUS_DISK_SLEEP)
+        if time.monotonic() - began > 0.9:
+            pytest.skip("the machine stalled, so the parent no longer counts as forking fast")
+        assert ending.result().survivors == []
+    assert [each.pid for each in psutil.process_iter() if state(each)] == [1, os.getpid()]

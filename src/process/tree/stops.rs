@@ -8,10 +8,12 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::roster::{Member, Role};
-use crate::model::facts::Activity;
 use crate::model::pid::Pid;
 use crate::process::Process;
 use crate::sys::{self, ExitHold, unless_refused};
+
+/// How long a stop may take. After `vfork`, a parent cannot stop until its child has called `exec`.
+const STOP_PATIENCE: Duration = Duration::from_secs(1);
 
 /// Dropping it continues all that it has stopped, so an error or a panic leaves nothing stopped.
 pub struct Stops {
@@ -66,16 +68,12 @@ fn resume(process: Process) {
 /// A fork that is under way when STOP arrives still adds a child, so wait until the stop is complete.
 fn await_stop(pid: Pid) -> io::Result<()> {
     let since = Instant::now();
-    loop {
-        let patience = match sys::activity(pid)? {
-            Activity::Stopped => return Ok(()),
-            Activity::Blocked => Duration::from_millis(50),
-            Activity::Running => Duration::from_secs(1),
-        };
+    while !sys::has_stopped(pid)? {
         match since.elapsed() {
-            waited if waited > patience => return Ok(()),
+            waited if waited > STOP_PATIENCE => break,
             waited if waited < Duration::from_micros(200) => thread::yield_now(),
             waited => thread::sleep(Duration::from_millis(5).min(waited / 4)),
         }
     }
+    Ok(())
 }

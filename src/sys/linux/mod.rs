@@ -32,6 +32,6 @@ pub use poller::{Poller, Registration};
 pub use signals::{Mask, Signals, die_with_parent};
 pub(super) use signals::{forbid_core_dump, set_default_action};
 pub use system::system;
-pub use table::{activity, cmdline, ignores_hangup, name, parent, rename, status, tracer};
+pub use table::{cmdline, has_stopped, ignores_hangup, name, parent, rename, status, tracer};
 pub use usage::{load, zombie_usage};
 pub use witness::{ask_witness, hold_witness};

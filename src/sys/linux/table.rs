@@ -11,7 +11,7 @@ use nix::errno::Errno;
 
 use super::pidfd::Pidfd;
 use super::{clock, proc};
-use crate::model::facts::{Activity, Parent, Sighting, Status};
+use crate::model::facts::{Parent, Sighting, Status};
 use crate::model::pid::Pid;
 
 /// Asks the kernel, without `/proc`, what has the PID. A zombie counts as live here.
@@ -69,7 +69,7 @@ fn has_ended_unseen(pid: Pid) -> bool {
     pidfd.is_ok_and(|pidfd| pidfd.has_ended().unwrap_or(false)) || probe(pid) == Sighting::Absent
 }
 
-pub fn activity(pid: Pid) -> io::Result<Activity> {
+pub fn has_stopped(pid: Pid) -> io::Result<bool> {
     let main = proc::optional(proc::stat(pid, pid))?;
     let mut states = Vec::from_iter(main.map(|stat| stat.state));
     // One thread can still be inside `fork` when the main one has stopped.
@@ -78,12 +78,8 @@ pub fn activity(pid: Pid) -> io::Result<Activity> {
             states.extend(proc::optional(proc::stat(pid, thread))?.map(|stat| stat.state));
         }
     }
-    let activities = states.into_iter().map(|state| match state {
-        b'R' | b'S' => Activity::Running,
-        b'D' | b'I' => Activity::Blocked,
-        _ => Activity::Stopped,
-    });
-    Ok(activities.max().unwrap_or(Activity::Stopped))
+    // `fork` can sleep on a lock or for memory, so an uninterruptible sleep is no stop either.
+    Ok(!states.iter().any(|state| b"RSDI".contains(state)))
 }
 
 pub fn parent() -> io::Result<Parent> {

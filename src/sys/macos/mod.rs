@@ -24,7 +24,7 @@ pub use poller::{Poller, Registration};
 pub use signals::{Mask, Signals};
 pub(super) use signals::{is_crash, set_default_action};
 pub(super) use table::live_processes;
-pub use table::{activity, all_pids, cmdline, name, parent, status, tracer, variable};
+pub use table::{all_pids, cmdline, has_stopped, name, parent, status, tracer, variable};
 pub use {
     channel::{channel_address, peer_of},
     table::ignores_hangup,

@@ -11,7 +11,7 @@ use libproc::processes::{ProcFilter, pids_by_type};
 use nix::errno::Errno;
 
 use super::kernel;
-use crate::model::facts::{Activity, Parent, Sighting, Status};
+use crate::model::facts::{Parent, Sighting, Status};
 use crate::model::pid::Pid;
 use crate::sys::parse::{kinfo, procargs};
 use crate::sys::posix::groups::session_of;
@@ -38,8 +38,8 @@ pub fn tracer() -> Result<Option<Pid>> {
     kinfo::tracer(&kernel::one_process(Pid::current())?)
 }
 
-pub fn activity(pid: Pid) -> Result<Activity> {
-    kinfo::activity(&kernel::one_process(pid)?)
+pub fn has_stopped(pid: Pid) -> Result<bool> {
+    kinfo::has_stopped(&kernel::one_process(pid)?)
 }
 
 pub fn ignores_hangup(pid: Pid) -> bool {

@@ -2,7 +2,7 @@
 
 use std::io::{Error, ErrorKind, Result};
 
-use crate::model::facts::{Activity, Sighting, Status};
+use crate::model::facts::{Sighting, Status};
 use crate::model::pid::Pid;
 
 // A macOS build checks the size and the offsets against libproc's copy of the structure.
@@ -76,12 +76,8 @@ pub fn sighting(pid: Pid, reply: &[u8]) -> Result<Sighting<Status>> {
     }
 }
 
-/// The kernel shows no wait of a single thread here, so nothing is ever `Blocked`.
-pub fn activity(reply: &[u8]) -> Result<Activity> {
-    Ok(match records(reply)? {
-        [record] if record[P_STAT] != SSTOP && status(record).is_some() => Activity::Running,
-        _ => Activity::Stopped,
-    })
+pub fn has_stopped(reply: &[u8]) -> Result<bool> {
+    Ok(records(reply)?.iter().filter_map(status).all(|status| status.stopped))
 }
 
 fn records(reply: &[u8]) -> Result<&[Record]> {
@@ -179,9 +175,9 @@ mod tests {
 
     #[test]
     fn a_stopped_or_ended_process_is_not_running() {
-        assert_eq!(activity(&record(&[])).unwrap(), Activity::Running);
+        assert!(!has_stopped(&record(&[])).unwrap());
         for reply in [&record(&[(P_STAT, 4)])[..], &record(&[(P_STAT, 5)]), &[]] {
-            assert_eq!(activity(reply).unwrap(), Activity::Stopped);
+            assert!(has_stopped(reply).unwrap());
         }
     }
 

@@ -50,7 +50,7 @@ pub use windows_sys::Win32::System::Threading::{
 };
 
 use super::PerProcess;
-use crate::model::facts::{Activity, Feature, INITIAL_NAMESPACE, Os, Sighting, System, digest};
+use crate::model::facts::{Feature, INITIAL_NAMESPACE, Os, Sighting, System, digest};
 use crate::model::pid::Pid;
 
 /// Ctrl+C is handled on another thread, and ends no wait.
@@ -84,8 +84,8 @@ pub fn features() -> Vec<Feature> {
 }
 
 /// A suspended thread runs none of its own code again, so there is nothing to wait for.
-pub fn activity(_pid: Pid) -> Result<Activity> {
-    Ok(Activity::Stopped)
+pub fn has_stopped(_pid: Pid) -> Result<bool> {
+    Ok(true)
 }
 
 /// A process group has no part in ending a tree here.

@@ -17,7 +17,7 @@ import pytest
 from hermes_procid import Process
 from support.actors import PYTHON
 from support.commands import FOREVER, SLEEPS, python
-from support.family import Family, state, wait_until
+from support.family import Family, ample_grace, state, wait_until
 from support.isolation import unavailable
 from support.kernels import refuse_pidfd
 from support.namespaces import fake_file
@@ -99,6 +99,20 @@ def test_only_a_process_that_was_stopped_gets_cont(spawn):
         actor.start("while True: time.sleep(0.01)")
         Process(actor.pid).terminate_tree(FOREVER)
         assert actor.hear() == [signal.SIGCONT] * stopped
+
+
+def test_a_stopped_member_that_outlives_its_parent_gets_cont_once(actor):
+    """No later walk lists it as a child, so none sees that it runs again."""
+    parent = actor.hand_over()
+    actor("""
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        signal.signal(signal.SIGCONT, lambda *_: say("cont"))
+        None
+    """)
+    os.kill(actor.pid, signal.SIGSTOP)
+    wait_until(lambda: state(psutil.Process(actor.pid)) == psutil.STATUS_STOPPED)
+    assert Process(parent).terminate_tree(ample_grace()).killed == [actor.pid]
+    assert actor.finish()[1].count("cont") == 1
 
 
 FORKER = """if 1:

@@ -31,6 +31,13 @@ impl Member {
     fn is_stopped(&self) -> bool {
         self.status.is_some_and(|status| status.stopped)
     }
+
+    /// The status is corrected here, since no walk reads it again once the member is an orphan.
+    fn resume(&mut self) -> io::Result<()> {
+        self.signal(sys::CONT)?;
+        self.status.iter_mut().for_each(|status| status.stopped = false);
+        Ok(())
+    }
 }
 
 impl Roster<'_> {
@@ -155,7 +162,7 @@ impl Roster<'_> {
         // One that ended just before its KILL still ended within the grace.
         member.stage = if member.ended { member.stage.min(Stage::Told) } else { stage };
         if delivered == Some(true) && member.is_stopped() && stage == Stage::Told {
-            member.signal(sys::CONT)?;
+            member.resume()?;
         }
         self.last_progress = Instant::now();
         Ok(())
@@ -169,7 +176,7 @@ impl Roster<'_> {
             match (member.stage, member.role) {
                 // A STOP may have been on its way when the member was listed.
                 (Stage::Told, _) | (_, Role::Supervisor) if member.is_stopped() => {
-                    member.signal(sys::CONT)?;
+                    member.resume()?;
                 }
                 // The last children of a fast forker were born between the walk and its TERM.
                 // On Windows no member hears TERM, so none can have started a helper to clean up.

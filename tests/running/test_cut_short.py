@@ -124,7 +124,10 @@ def test_stop_returns_the_status(traits, options, grace, status):
     with Kept(f"a={traits}", "a/b=setsid", **{"grace": FOREVER} | options) as family:
         child = family.popen
         assert (child.stop(grace), family.living(), child.stop()) == (status, [], status)
-        assert (child.outcome.reason, family.fates()) == ("stopped", {"a/b": "terminated"})
+        assert child.outcome.reason == "stopped"
+        # The short grace is also the leftover's, which may not get a processor in that time.
+        fates = ["terminated", "killed"] if traits == "ignore" else ["terminated"]
+        assert family.fates() in [{"a/b": fate} for fate in fates]
 
 
 @pytest.mark.posix("handlers of TERM")

@@ -23,14 +23,18 @@ GAPS = {
     ),
     "test_the_boot_and_the_unique_number_are_known": "Wine lacks PID 4 and sequence numbers",
 }
+# Likewise for each parameter, in whichever test.
+PARAMETER_GAPS = {
+    "trio": "trio needs SIO_BSP_HANDLE, which Wine lacks",
+    "computing": "Wine gives the caller's own processor time for every process",
+}
 
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if reason := GAPS.get(item.originalname):
+        reasons = (reason for word, reason in PARAMETER_GAPS.items() if word in item.name)
+        if reason := GAPS.get(item.originalname) or next(reasons, None):
             item.add_marker(pytest.mark.skip(reason=reason))
-        elif "trio" in item.name:
-            item.add_marker(pytest.mark.skip(reason="trio needs SIO_BSP_HANDLE, which Wine lacks"))
 
 
 @pytest.hookimpl(wrapper=True)

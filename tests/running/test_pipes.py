@@ -65,7 +65,9 @@ def test_a_leftover_that_keeps_writing_is_read_to_its_end():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("work", ["os.write(1, b'.')", "sum(range(3_000_000))"])
+@pytest.mark.parametrize(
+    "work", ["os.write(1, b'.')", "sum(range(3_000_000))"], ids=["writing", "computing"]
+)
 @pytest.mark.parametrize("pauses", [[IDLE_TIME + 0.1], [0.1] * 25], ids=["away", "polling"])
 def test_a_leftover_that_works_between_two_calls_is_read_to_its_end(work, pauses, tmp_path):
     """A pause stands for the caller's other work, or for Ctrl+Z."""

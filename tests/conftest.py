@@ -58,6 +58,12 @@ def pytest_runtest_protocol(item, nextitem):
     return True
 
 
+def pytest_runtest_setup():
+    # psutil caches processes by PID. After a reuse, or in a new PID namespace, an earlier test's
+    # entry would make a live process look ended.
+    psutil.process_iter.cache_clear()
+
+
 @pytest.fixture
 def spawn():
     """Start an `Actor` that is killed after the test."""

@@ -37,7 +37,8 @@ unpack_guest() {
 
 # Print the paths of all that the guest needs from this machine, but for shared libraries.
 list_files() {
-    dpkg --listfiles bash coreutils dash e2fsprogs grep mount procps util-linux | grep '^/.*bin/'
+    dpkg --listfiles bash coreutils dash e2fsprogs grep gzip mount procps util-linux |
+        grep '^/.*bin/'
     printf '%s\n' /etc/{passwd,group,mke2fs.conf} /usr/lib/locale/C.utf8 "$ROOT/.venv"
     git ls-files | sed "s|^|$ROOT/|"
     find "$ROOT/tests" -name __pycache__

@@ -14,6 +14,8 @@ mount -t sysfs sysfs /sys
 mount -t devtmpfs devtmpfs /dev
 ln -s /proc/self/fd /dev/fd
 mkdir -m 1777 /dev/shm
+mkdir /dev/pts
+mount -t devpts devpts /dev/pts
 /busybox depmod
 /busybox modprobe -a virtio_pci virtio_blk 9pnet_virtio 9p crc32c_generic ext4 loop overlay
 mount -t 9p -o trans=virtio shared /run/shared

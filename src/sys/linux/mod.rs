@@ -8,6 +8,7 @@ mod environment;
 mod family;
 mod features;
 mod filesystem;
+pub mod footprint;
 mod handle;
 mod locks;
 mod pidfd;

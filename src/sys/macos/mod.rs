@@ -2,6 +2,7 @@
 
 mod anchor;
 mod channel;
+pub mod footprint;
 mod handle;
 mod kernel;
 mod kqueue;

@@ -15,6 +15,7 @@ use super::Handle;
 pub(super) mod byte_lock;
 pub mod children;
 pub mod descriptors;
+pub mod disposition;
 pub mod entry;
 pub mod exec;
 mod fork;

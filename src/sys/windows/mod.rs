@@ -5,6 +5,7 @@ mod console;
 mod cygwin;
 mod environment;
 mod exit;
+pub mod footprint;
 mod front;
 mod handle;
 mod job;

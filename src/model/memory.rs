@@ -1,0 +1,1 @@
+//! When to sample a tree's memory, and how to add it up.

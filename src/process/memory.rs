@@ -1,0 +1,1 @@
+//! Measuring a tree's memory against a limit.

@@ -1,0 +1,1 @@
+//! What this process would do on TERM.

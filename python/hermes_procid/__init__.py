@@ -161,7 +161,9 @@ def getppid_watch(
     owner: A marker or `Process` to follow. By default the watch follows whoever is the parent now.
     parent_pid: In place of `owner`, the PID that should be the parent. If it is not, the watch
         fires at once.
-    grace: Seconds between that death and the forced exit.
+    grace: Seconds between that death and the forced exit. By default the exit is immediate, with
+        one exception on POSIX: without `callback` and `tree`, a process that catches TERM first
+        gets TERM and 3 s, so that it can save as it would on `kill`. `grace=0` sends no TERM.
     exit_code: The status of the forced exit, which is as by `os._exit`.
     tree: End this process's descendants before the forced exit.
     """
@@ -188,6 +190,7 @@ def supervised(
     grace: float = 3.0,
     scope: _Scope = "tree",
     linger: float = 2.0,
+    launcher: bool = False,
 ) -> list[str]:
     """Return an argv, to spawn or to exec, that runs the server `argv` under the supervisor.
 
@@ -199,11 +202,17 @@ def supervised(
     grace: Seconds between TERM and KILL.
     scope: "tree" is every descendant, and "group" only the server's process group.
     linger: Seconds to end by itself, after the owner's death, before any signal.
+    launcher: If the command exits with 0, what it leaves in `scope` counts as the server, and is
+        not ended.
     """
     command = _words("argv", argv)
     options = _owner_options(owner, parent_pid) + _time_options(grace, linger)
     if str.strip(scope) not in ("tree", "group"):
         raise ValueError(f"the scope must be tree or group, not {scope!r:.80}")
+    if not isinstance(launcher, bool):
+        raise TypeError(f"launcher must be True or False, not {launcher!r:.80}")
+    if launcher:
+        options.append("--launcher")
     return [_executable(), "supervise", *options, "--scope", scope.strip(), "--", *command]
 
 

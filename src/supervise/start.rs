@@ -57,6 +57,12 @@ impl From<io::Error> for Failure {
     }
 }
 
+impl From<outcome_file::Unusable> for Failure {
+    fn from(unusable: outcome_file::Unusable) -> Self {
+        Self(Step::OutcomeFile, unusable.0)
+    }
+}
+
 impl Failure {
     /// Tells `Popen`, or else stderr. Returns the exit status.
     pub fn report(self, plan: &Plan, caller: Option<&mut Channel>) -> i32 {

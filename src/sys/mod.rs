@@ -54,7 +54,8 @@
 //! | `ask_witness(&Path, &Witness) -> Result<LockState>` | `Unknown` off Linux. |
 //! | `LockFile` | The kernel locks of a PID file. |
 //! | `has_lock(Pid, &File, u64) -> Result<bool>` | Proof that it has locked that byte. Linux only. |
-//! | `is_known_unlocked(&Path) -> bool` | For a file that we cannot open. Linux only. |
+//! | `loses_anchored_locks(&File) -> bool` | Closing its descriptor frees its locks: overlayfs. |
+//! | `has_anchor(Pid, &File) -> Result<bool>` | It has locked such a file, and not let go. Linux only. |
 //! | `let_everyone_read(&File)` | As far as this user may. |
 //! | `keeps_others_from_deleting(&Path) -> bool` | Whether a folder may protect our files from other users. |
 //! | `outwait_readers(attempt)` | For a rename or a delete, which a reader blocks on Windows. |

@@ -46,8 +46,12 @@ pub fn has_lock(_pid: Pid, _file: &File, _byte: u64) -> Result<bool> {
     Ok(false)
 }
 
-pub fn is_known_unlocked(_file: &Path) -> bool {
+pub fn loses_anchored_locks(_file: &File) -> bool {
     false
+}
+
+pub fn has_anchor(_pid: Pid, _file: &File) -> Result<bool> {
+    Ok(false)
 }
 
 pub(super) fn id_features() -> [Feature; 2] {

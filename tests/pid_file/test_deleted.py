@@ -108,11 +108,8 @@ def test_release_leaves_the_file_of_a_holder_that_has_the_same_pid_elsewhere(spa
 @pytest.mark.parametrize("file_system", ["disk", "overlayfs"])
 def test_a_holder_in_another_container_is_doubt_and_keeps_it(spawn, path, file_system):
     if file_system == "overlayfs":
-        namespaces.mount("tmpfs", layers := path.parent.parent)
-        for name in ("lower", "upper", "work", "run", "lower/folder"):
-            (layers / name).mkdir()
-        options = f"lowerdir={layers}/lower,upperdir={layers}/upper,workdir={layers}/work"
-        namespaces.mount("overlay", path.parent, options)
+        (path.parent / "folder").mkdir()
+        namespaces.overlay(path.parent)
         path = path.parent / "folder" / path.name
     assert takes(spawn(namespaces.CONTAINER), path)
     clean(path.parent)

@@ -1,4 +1,4 @@
-"""A PID file that another program, another user or the release 0.2.0 has written."""
+"""A PID file that another program or another user has written."""
 
 import os
 import time
@@ -14,9 +14,10 @@ from hermes_procid import (
     UnverifiedProcessError,
     process_marker,
 )
-from support import kernels, namespaces, ptrace
-from support.forks import Decoy, in_fork
+from support import kernels
+from support.forks import Decoy
 from support.pid_files import can_be_taken, lock_of, status, takes, with_pidfile
+from support.systems import NOBODY
 
 pytestmark = kernels.contained
 
@@ -96,8 +97,9 @@ def test_a_program_that_has_locked_its_file_keeps_it(actor, path, lock, content)
     assert can_be_taken(path)
 
 
-# What a holder of 0.2.0 does, by that release's documented format. It has no claim on the folder.
-OLD_HOLDER = """
+# A holder that follows the documented format of the lock file, and has no claim on the folder, as
+# one on another host has none here.
+FORMAT_HOLDER = """
     import fcntl
     lock = open(path + ".lock", "a+")
     fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, 2**30)
@@ -119,38 +121,16 @@ def test_another_programs_file_is_doubt_and_its_process_lives_on(path, sleeper):
 
 
 @pytest.mark.posix("fcntl locks")
-def test_a_holder_of_the_last_release_and_one_of_this_exclude_and_find_each_other(actor, path):
+def test_a_holder_by_the_documented_format_and_ours_exclude_and_find_each_other(actor, path):
     with PidFile(path):
         assert lock_of(path).read_text() == f"{process_marker()}\n"
         with pytest.raises(BlockingIOError):
-            actor(OLD_HOLDER, path=str(path))
-    actor(OLD_HOLDER)
+            actor(FORMAT_HOLDER, path=str(path))
+    actor(FORMAT_HOLDER)
     assert not can_be_taken(path) and PidFile(path).holder() == Process(actor.pid)
     # Its locks are gone and its files stay, as after an exec or a crash.
     actor("lock.close()")
     assert PidFile(path).holder() is None and can_be_taken(path)
-
-
-@pytest.mark.linux("ptrace")
-def test_a_starter_of_the_last_release_cannot_lock_a_lock_file_that_release_removes(actor, path):
-    import fcntl
-
-    path.parent.chmod(0o1777)
-    assert takes(actor, path)
-    # The holder is stepped through its system calls, and halted at its first sleep.
-    sleep = {"x86_64": "230", "aarch64": "115"}[os.uname().machine]
-    with open(lock_of(path), "r+") as lock, ptrace.held(actor.pid):
-        actor.start("hp.PidFile(path).release(); time.sleep(100)")
-        while current_call(actor.pid) != sleep:
-            ptrace.step(actor.pid)
-            os.waitpid(actor.pid, 0)
-        assert not lock_of(path).exists()
-        with pytest.raises(BlockingIOError):
-            fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, 2**30)
-
-
-def current_call(pid):
-    return Path(f"/proc/{pid}/syscall").read_text().split()[0]
 
 
 @pytest.mark.linux("file leases")
@@ -165,25 +145,6 @@ def test_a_lease_on_a_file_is_waited_for(actor, path, file):
     actor(code, name=str(file(path)))
     actor.start("signal.sigwait([signal.SIGIO]); file.close()")
     assert can_be_taken(path)
-
-
-NOBODY = 65534
-
-
-@pytest.fixture
-def as_nobody(path):
-    """Calls a function with the PID file's path, as a user who is not root."""
-    if os.getuid() != 0 or Path("/proc/self/uid_map").read_text().split()[2] == "1":
-        pytest.skip("a second user needs root")
-
-    def there(function):
-        namespaces.bind(path.parent, "/mnt")
-        os.setgroups([])
-        os.setresgid(NOBODY, NOBODY, NOBODY)
-        os.setresuid(NOBODY, NOBODY, NOBODY)
-        return function(Path("/mnt", path.name))
-
-    return lambda function: in_fork(there, function)
 
 
 @pytest.mark.isolated
@@ -212,16 +173,13 @@ def test_a_run_as_root_blocks_no_later_user(spawn, path, as_nobody, mode, owner,
 
 
 @pytest.mark.isolated
-@pytest.mark.parametrize(
-    "umask", [0o022, pytest.param(0o077, marks=pytest.mark.linux("/proc/locks"))], ids=oct
-)
-def test_roots_holder_of_the_last_release_blocks_only_while_it_lives(spawn, path, as_nobody, umask):
+def test_roots_holder_without_a_claim_blocks_only_while_it_lives(spawn, path, as_nobody):
     def refusal(path):
-        with pytest.raises((AlreadyRunningError, PermissionError)):
+        with pytest.raises(AlreadyRunningError):
             PidFile(path).acquire()
 
     os.chown(path.parent, NOBODY, NOBODY)
-    (root := spawn(umask=umask))(OLD_HOLDER, path=str(path))
+    (root := spawn(umask=0o022))(FORMAT_HOLDER, path=str(path))
     as_nobody(refusal)
     root.kill()
     assert as_nobody(can_be_taken)
@@ -238,3 +196,14 @@ def test_roots_crash_in_a_shared_folder_is_an_error_with_a_remedy(actor, path, a
     actor.kill()
     as_nobody(refusal)
     assert can_be_taken(path) and as_nobody(can_be_taken)
+
+
+@pytest.mark.isolated
+def test_a_lock_file_that_cannot_be_read_is_an_error_with_a_remedy(path, as_nobody):
+    def refusal(path):
+        with pytest.raises(PermissionError, match=r"gateway\.pid\.lock.*remove it"):
+            PidFile(path).acquire()
+
+    os.chown(path.parent, NOBODY, NOBODY)
+    lock_of(path).touch(0o600)
+    as_nobody(refusal)

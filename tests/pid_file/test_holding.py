@@ -350,15 +350,8 @@ def test_a_live_container_keeps_it_and_is_never_signalled_and_its_restart_takes_
     spawn, path, file_system
 ):
     if file_system == "overlayfs":
-        namespaces.mount("tmpfs", layers := path.parent.parent)
-        for name in ("lower", "upper", "work", "run"):
-            (layers / name).mkdir()
-        (layers / "lower/gateway.pid.lock").write_text("from the image")
-        namespaces.mount(
-            "overlay",
-            path.parent,
-            f"lowerdir={layers}/lower,upperdir={layers}/upper,workdir={layers}/work",
-        )
+        lock_of(path).write_text("from the image")
+        namespaces.overlay(path.parent)
     neighbour = spawn(namespaces.CONTAINER)
     assert takes(neighbour, path)
     with pytest.raises(AlreadyRunningError) as refusal:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import socket
 import struct
 import tempfile
@@ -47,6 +48,19 @@ def mount(kind, target, options=""):
     """Mount a new file system, such as "proc" or "tmpfs", over `target`."""
     _require_isolation()
     libc.call("mount", b"none", os.fsencode(target), kind.encode(), 0, options.encode())
+
+
+def overlay(target):
+    """Mount an overlayfs over `target`, whose present files become the lower layer."""
+    layers = Path(tempfile.mkdtemp(dir=scratch()))
+    mount("tmpfs", layers)
+    for name in ("lower", "upper", "work"):
+        (layers / name).mkdir()
+    for name in os.listdir(target):
+        shutil.move(Path(target, name), layers / "lower")
+    mount(
+        "overlay", target, f"lowerdir={layers}/lower,upperdir={layers}/upper,workdir={layers}/work"
+    )
 
 
 def bind(source, target):

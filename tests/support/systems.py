@@ -9,7 +9,7 @@ from . import libc, namespaces
 from .forks import in_fork
 from .isolation import unavailable
 
-_NOBODY = 65534
+NOBODY = 65534
 _CAPABILITY_VERSION_3 = 0x20080522
 _PID_FS_MAGIC = 0x50494446
 
@@ -55,7 +55,7 @@ def become_stranger():
     is enough for `hidepid`, and leaves signals allowed.
     """
     try:
-        os.setresuid(_NOBODY, _NOBODY, _NOBODY)
+        os.setresuid(NOBODY, NOBODY, NOBODY)
     except OSError:
         libc.call("capset", struct.pack("Ii", _CAPABILITY_VERSION_3, 0), bytes(24))
 

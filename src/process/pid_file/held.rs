@@ -139,8 +139,8 @@ impl HeldPidFile {
         }
         let owner = self.remove_pid_file();
         self.claim.iter().for_each(Claim::withdraw_announcement);
-        // The lock file stays wherever another user can replace it, since a starter of 0.2.0
-        // relies on that.
+        // The lock file stays wherever another user can replace it. It alone keeps hosts apart that
+        // share the folder, and a host may not see at once that it was deleted.
         let discard = owner == Owner::Us && sys::keeps_others_from_deleting(folder_of(&self.path));
         self.lock.close(&[RECORDED, HELD], discard.then_some(&self.lock_path));
         self.claim.into_iter().for_each(Claim::release);
@@ -172,10 +172,10 @@ impl HeldPidFile {
         if self.lock.is_at(&self.lock_path) {
             return Ok(Owner::Us);
         }
-        Ok(match open_existing(&self.lock_path)?.filter(is_held) {
+        Ok(match open_existing(&self.lock_path)? {
             Some(lock) if markers(&lock)?.contains(&self.first_holder) => Owner::Us,
-            Some(_) => Owner::Another,
-            None => Owner::Nobody,
+            Some(lock) if is_held(&lock) => Owner::Another,
+            _ => Owner::Nobody,
         })
     }
 
@@ -208,8 +208,8 @@ fn taken(path: &Path, finding: Option<Finding>) -> PidFileError {
     }
 }
 
-/// Locks the lock file, unless the PID file is held by a process without a claim: one of 0.2.0, of
-/// another host or of another program.
+/// Locks the lock file, unless the PID file is held by a process without a claim: one of another
+/// host, another program, or one that has closed its descriptors.
 fn lock_if_free(path: &Path, lock_path: &Path) -> Result<LockFile, PidFileError> {
     let finding = look(path, lock_path)?;
     if finding.verdict.state() != State::Gone {
@@ -233,8 +233,7 @@ fn lock_if_free(path: &Path, lock_path: &Path) -> Result<LockFile, PidFileError>
 fn open_or_replace(lock_path: &Path) -> io::Result<Option<LockFile>> {
     let lock = match LockFile::open(lock_path, true) {
         Err(error) if error.kind() == ErrorKind::PermissionDenied => {
-            // `look` has already made sure that a file which we cannot read is not locked.
-            if open_existing(lock_path).is_ok_and(|old| old.is_some_and(|old| is_held(&old))) {
+            if open_existing(lock_path)?.is_some_and(|old| is_held(&old)) {
                 return Ok(None);
             }
             remove(lock_path)?;

@@ -17,7 +17,7 @@ use crate::model::verdict::{Reason, Verdict};
 use crate::process::Process;
 use crate::process::error::Error;
 use crate::process::identity::Detail;
-use crate::sys::{self, Doubt, unless_refused};
+use crate::sys::{self, Doubt, LockFile, unless_refused};
 
 /// What is known about the holder of a PID file.
 pub struct Finding {
@@ -55,34 +55,39 @@ impl Finding {
 pub fn holder(path: &Path) -> Result<Finding, PidFileError> {
     let lock_path = lock_path(path)?;
     for _ in 0..50 {
-        match look(path, &lock_path)? {
-            finding if finding.may_pass() => thread::sleep(Duration::from_millis(5)),
-            finding => return Ok(finding),
+        let found = look(path, &lock_path);
+        let may_pass = match &found {
+            Ok(finding) => finding.may_pass(),
+            // A starter makes its new lock file readable just after it has created it.
+            Err(PidFileError::File { source, .. }) => is_denied(source),
+            Err(_) => false,
+        };
+        if !may_pass {
+            return found;
         }
+        thread::sleep(Duration::from_millis(5));
     }
     look(path, &lock_path)
 }
 
 /// One look at the lock file, the folder and the PID file, in that order.
 pub(super) fn look(path: &Path, lock_path: &Path) -> Result<Finding, PidFileError> {
-    let (lock, is_private) = match open_existing(lock_path) {
-        // A run of 0.2.0 by another user, with a strict umask, leaves files that we cannot read.
-        Err(error) if is_denied(&error) && sys::is_known_unlocked(lock_path) => (None, true),
-        opened => (opened.map_err(at(lock_path))?, false),
-    };
     let mut named = Vec::new();
-    if let Some(lock) = lock {
+    if let Some(lock) = open_existing(lock_path).map_err(at(lock_path))? {
         let is_held = lock.is_locked(RECORDED).map_err(without_locks(lock_path))?;
         named = markers(&lock).map_err(at(lock_path))?;
         if is_held {
             return Ok(by_marker(path, &named));
+        }
+        if let Some(finding) = by_anchor(path, &lock, &named).map_err(at(lock_path))? {
+            return Ok(finding);
         }
     }
     if let Some(finding) = by_claim(path).map_err(at(path))? {
         return Ok(finding);
     }
     match by_pid_file(path, &named) {
-        Err(error) if is_denied(&error) && (is_private || !named.is_empty()) => Ok(not_held(path)),
+        Err(error) if is_denied(&error) && !named.is_empty() => Ok(not_held(path)),
         finding => finding.map_err(at(path)),
     }
 }
@@ -118,6 +123,37 @@ fn by_marker(path: &Path, named: &[Marker]) -> Finding {
         return Finding { verdict, message, process: None };
     }
     Finding::new(path, None, Reason::Unreadable, "is held, but its lock file names no live process")
+}
+
+/// Finds a holder that has lost its locks by closing every descriptor, as it does on overlayfs. Its
+/// memory still maps the lock file, until it releases the file or calls exec.
+fn by_anchor(path: &Path, lock: &LockFile, named: &[Marker]) -> io::Result<Option<Finding>> {
+    if !sys::loses_anchored_locks(lock.file()) {
+        return Ok(None);
+    }
+    for marker in named {
+        let process = match Process::from_record(marker.pid, Record::Marker(*marker), Detail::Full)
+        {
+            Ok(process) => process,
+            Err(Error::System { source, .. }) => return Err(source),
+            // A marker from another container must not block that container's next start.
+            Err(Error::Gone(_) | Error::Unverified(_)) => continue,
+        };
+        match unless_refused(process.read(|pid| sys::has_anchor(pid, lock.file())))? {
+            Some(Some(true)) => return Ok(Some(Finding::held_by(path, process))),
+            // Its memory is hidden from us. A release would have removed the PID file.
+            None if path.exists() => {
+                let predicate = format!(
+                    "may still be held by process {}, which took it and cannot be inspected. Stop \
+                     that process, or delete the file if it has become another program",
+                    marker.pid
+                );
+                return Ok(Some(Finding::new(path, None, Reason::Unreadable, &predicate)));
+            }
+            _ => {}
+        }
+    }
+    Ok(None)
 }
 
 /// Finds a holder whose lock file has been deleted.

@@ -9,6 +9,7 @@ use rustix::fs::{fstatfs, fstatvfs, major, minor};
 
 // The magic numbers of statfs(2).
 const TMPFS: u32 = 0x0102_1994;
+const OVERLAYFS: u32 = 0x794C_7630;
 const XFS: u32 = 0x5846_5342;
 /// Disks that only one kernel mounts at a time: ext, xfs, btrfs, f2fs, zfs and bcachefs.
 const DISKS: [u32; 6] = [0xEF53, XFS, 0x9123_683E, 0xF2F5_2010, 0x2FC1_2FC1, 0xCA45_1A4E];
@@ -24,6 +25,10 @@ impl FileSystem {
     pub fn of(file: &File) -> io::Result<Self> {
         let (magic, id) = (fstatfs(file)?.f_type as u32, fstatvfs(file)?.f_fsid);
         Ok(Self { magic, device: file.metadata()?.dev(), id })
+    }
+
+    pub fn is_overlay(&self) -> bool {
+        self.magic == OVERLAYFS
     }
 
     fn has_local_type(&self) -> bool {

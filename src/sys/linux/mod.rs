@@ -21,14 +21,14 @@ mod usage;
 mod witness;
 
 pub(super) use anchor::LockAnchor;
+pub use anchor::{has_anchor, loses_anchored_locks};
 pub use channel::{channel_address, peer_of};
 pub use clock::{boot_time, clock_offset, outlast_start, start_clock};
 pub use environment::{all_pids, variable};
 pub use family::{Family, MarkerPipe, adopt_orphans, has_one_child, origin, origins};
 pub use features::features;
 pub use handle::Handle;
-pub(super) use locks::is_open_elsewhere;
-pub use locks::{has_lock, is_known_unlocked};
+pub use locks::has_lock;
 pub use poller::{Poller, Registration};
 pub use signals::{Mask, Signals, die_with_parent};
 pub(super) use signals::{forbid_core_dump, set_default_action};

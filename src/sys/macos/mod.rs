@@ -66,11 +66,6 @@ pub fn adopt_orphans() -> bool {
     false
 }
 
-/// The kernel does not say.
-pub(super) fn is_open_elsewhere(_file: &std::fs::File) -> bool {
-    false
-}
-
 /// Only the whole process table can tell.
 pub fn has_one_child() -> bool {
     false

@@ -28,7 +28,7 @@ extern "C" fn in_child() {
     FORKS.fetch_add(1, SeqCst);
     FORKING.store(0, SeqCst);
     FORBIDDING.store(0, SeqCst);
-    super::private_file::close_in_child();
+    super::close_on_fork::close_all();
 }
 
 /// How many forks lie between this process and the one that loaded this library. Comparing PIDs

@@ -4,8 +4,6 @@ use std::fs::{self, File, Permissions};
 use std::io;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
-use std::thread;
-use std::time::Duration;
 
 use rustix::fs::{FlockOperation, flock};
 
@@ -49,7 +47,7 @@ impl LockFile {
     pub fn open(path: &Path, write: bool) -> io::Result<Self> {
         let flags = libc::O_NOFOLLOW | libc::O_NOCTTY;
         match Self::open_with(path, write, flags | libc::O_NONBLOCK) {
-            // A regular file with a lease on it, from Samba or from `close`. The kernel has asked
+            // A regular file with a lease on it, as Samba takes one. The kernel has asked
             // the lease's holder to give it up, and a plain open waits for that.
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                 Self::open_with(path, write, flags)
@@ -129,14 +127,12 @@ impl LockFile {
 
     /// Frees the bytes, and removes the file at `discard` before another can lock it.
     pub fn close(self, locked: &[u64], discard: Option<&Path>) {
-        if discard.is_some_and(|path| fs::remove_file(path).is_ok()) {
-            // A starter of 0.2.0 that has already opened the file would lock it and not notice that
-            // it is deleted. So keep the lock until that starter has been refused.
-            let is_in_use =
-                |_: &u32| self.file.is_open() && crate::sys::is_open_elsewhere(&self.file);
-            (0..200).take_while(is_in_use).for_each(|_| thread::sleep(Duration::from_millis(1)));
+        if let Some(path) = discard {
+            let _ = fs::remove_file(path);
         }
-        locked.iter().for_each(|byte| self.unlock(*byte));
+        for byte in locked {
+            self.unlock(*byte);
+        }
     }
 
     /// Lets forked children keep the locks too, until they call exec.

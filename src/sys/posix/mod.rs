@@ -14,6 +14,7 @@ use super::Handle;
 
 pub(super) mod byte_lock;
 pub mod children;
+mod close_on_fork;
 pub mod descriptors;
 pub mod disposition;
 pub mod entry;

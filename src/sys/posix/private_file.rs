@@ -6,41 +6,11 @@ use std::fs::File;
 use std::io;
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
-use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
+use std::os::fd::AsRawFd;
 use std::path::Path;
-use std::sync::Mutex;
 
-use nix::sys::stat::{FileStat, fstat, lstat};
-
+use super::close_on_fork::{self, Entry};
 use super::fork::{between_forks, forbid_forks, fork_count};
-use crate::sys::lock;
-
-/// Locked only while forks are forbidden, so a child always finds it free.
-static OPEN: Mutex<Vec<Entry>> = Mutex::new(Vec::new());
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-struct Entry {
-    fd: RawFd,
-    device: libc::dev_t,
-    inode: u64,
-}
-
-impl Entry {
-    fn of(fd: RawFd) -> io::Result<Self> {
-        // SAFETY: `fstat` does no harm if the number is closed, or means another file by now.
-        Ok(Self::new(fd, fstat(unsafe { BorrowedFd::borrow_raw(fd) })?))
-    }
-
-    fn new(fd: RawFd, stat: FileStat) -> Self {
-        #[allow(clippy::useless_conversion, reason = "it has 32 bits on some targets")]
-        Self { fd, device: stat.st_dev, inode: stat.st_ino.into() }
-    }
-
-    /// False if other code has closed the descriptor.
-    fn is_intact(self) -> bool {
-        Self::of(self.fd).is_ok_and(|now| now == self)
-    }
-}
 
 pub struct PrivateFile {
     file: ManuallyDrop<File>,
@@ -53,22 +23,15 @@ impl PrivateFile {
     pub fn open(open: impl Fn() -> io::Result<File>) -> io::Result<Self> {
         let opened = || open().and_then(|file| Ok((Entry::of(file.as_raw_fd())?, file)));
         let ((entry, file), _no_forks) = between_forks(opened)?;
-        lock(&OPEN).push(entry);
+        close_on_fork::add(entry);
         Ok(Self { file: ManuallyDrop::new(file), entry, owner: Some(fork_count()) })
     }
 
     /// Lets forked children inherit it after all.
     pub fn share(&mut self) {
         let _no_forks = forbid_forks();
-        self.unlist();
+        close_on_fork::remove(self.entry);
         self.owner = None;
-    }
-
-    fn unlist(&self) {
-        let mut open = lock(&OPEN);
-        if let Some(at) = open.iter().position(|entry| *entry == self.entry) {
-            open.swap_remove(at);
-        }
     }
 
     /// False in a forked child, unless it was shared.
@@ -78,7 +41,7 @@ impl PrivateFile {
 
     /// Whether `path` leads to the inode that was opened.
     pub fn is_at(&self, path: &Path) -> bool {
-        lstat(path).is_ok_and(|stat| Entry::new(self.entry.fd, stat) == self.entry)
+        self.entry.is_at(path)
     }
 
     /// Whether the descriptor can still be used.
@@ -100,18 +63,11 @@ impl Drop for PrivateFile {
         let is_open = self.is_open();
         let _no_forks = forbid_forks();
         if self.is_ours() {
-            self.unlist();
+            close_on_fork::remove(self.entry);
         }
         if is_open {
             // SAFETY: the field is not used again.
             unsafe { ManuallyDrop::drop(&mut self.file) };
         }
-    }
-}
-
-pub(super) fn close_in_child() {
-    for entry in lock(&OPEN).drain(..).filter(|entry| entry.is_intact()) {
-        // SAFETY: its `PrivateFile` sees that this process is not its owner, and leaves it alone.
-        unsafe { libc::close(entry.fd) };
     }
 }

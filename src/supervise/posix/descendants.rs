@@ -202,6 +202,11 @@ impl<'a> Descendants<'a> {
         has_first || (whom != Whom::Attached && self.group_has_live_member())
     }
 
+    /// Whether every member of the command's process group counts as its descendant.
+    pub fn owns_its_group(&self) -> bool {
+        self.session == Some(self.command) || !self.adopts || sys::status(Pid::current()).is_err()
+    }
+
     /// Only macOS can tell, since Linux counts the command's zombie. It finds a process that forks
     /// and exits too fast for any listing.
     pub fn group_has_live_member(&self) -> bool {

@@ -78,7 +78,7 @@ impl<'a> Sweep<'a> {
             Ok(true) if !self.has_unlisted(all) => return true,
             Ok(true) => Some("could not end a process that keeps changing its PID".into()),
             Err(error) => {
-                self.tell_group(all.command);
+                self.tell_group(all);
                 if Doubt::of(&error) == Doubt::Refusal && !children::exists(group) {
                     self.limit = Deadline::after(Duration::ZERO);
                 }
@@ -110,15 +110,17 @@ impl<'a> Sweep<'a> {
         self.roster.as_ref().is_some_and(Roster::has_keepers)
     }
 
-    /// Whether all of the command's process group is to be ended.
-    fn covers_group(&self) -> bool {
-        self.whom == Whom::Scope
+    /// Whether all of the command's process group is to be ended. Another command may have joined
+    /// that group, unless the command leads its session too.
+    fn covers_group(&self, all: &Descendants<'a>) -> bool {
+        self.whom == Whom::Scope && all.owns_its_group()
     }
 
     /// The command's group can be signalled without a descriptor or a process table.
-    fn tell_group(&mut self, command: Pid) {
+    fn tell_group(&mut self, all: &Descendants<'a>) {
+        let command = all.command;
         let begun = self.told.is_some() || self.roster.as_ref().is_some_and(Roster::has_begun);
-        if !begun && self.covers_group() && children::signal(Among::Group(command), sys::TERM) {
+        if !begun && self.covers_group(all) && children::signal(Among::Group(command), sys::TERM) {
             children::signal(Among::Group(command), sys::CONT);
             self.told = Some(Fence::Group(Some(command)));
         }
@@ -130,9 +132,9 @@ impl<'a> Sweep<'a> {
         all.reap();
         let group = Among::Group(all.command);
         match self.fence {
-            _ if !all.adopts => self.covers_group() && all.group_has_live_member(),
+            _ if !all.adopts => self.covers_group(all) && all.group_has_live_member(),
             Fence::Everything => all.has_any,
-            _ if all.has_any && self.covers_group() && children::exists(group) => {
+            _ if all.has_any && self.covers_group(all) && children::exists(group) => {
                 // The command's zombie would count as a member.
                 all.reap_command();
                 children::exists(group)
@@ -143,7 +145,7 @@ impl<'a> Sweep<'a> {
 
     /// Quick enough to catch such a process, since an unreaped child needs no verifying.
     fn kill_blindly(&self, all: &mut Descendants<'a>) {
-        if self.covers_group() {
+        if self.covers_group(all) {
             children::signal(Among::Group(all.command), sys::KILL);
         }
         let is_whole = all.adopts && self.fence == Fence::Everything && self.roster.is_some();

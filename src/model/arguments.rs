@@ -10,8 +10,16 @@ use std::time::Duration;
 use crate::model::record::{Value, seconds};
 
 /// Options that take no value.
-const FLAGS: &[&str] =
-    &["--json", "--help", "--no-owner", "--spare-detached", "--alone", "--session", "--quiet"];
+const FLAGS: &[&str] = &[
+    "--json",
+    "--launcher",
+    "--help",
+    "--no-owner",
+    "--spare-detached",
+    "--alone",
+    "--session",
+    "--quiet",
+];
 
 /// The option whose value is a list of words.
 pub const CLEANUP: &str = "--cleanup";

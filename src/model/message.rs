@@ -17,6 +17,9 @@ pub enum Request {
     /// Cut the command short. With `timeout`, the client's own time is up.
     Stop {
         grace: Option<f64>,
+        #[serde(default)]
+        cause: String,
+        #[serde(default)]
         timeout: bool,
     },
     /// The client is about to send TERM or KILL to the command.

@@ -52,7 +52,7 @@ impl Mode {
     pub fn arguments(self, words: &[OsString]) -> Result<Arguments, String> {
         let shared = ["--owner", "--parent-pid", "--caller", "--grace", "--linger"];
         let own: &[&str] = match self {
-            Self::Supervise => &["--scope"],
+            Self::Supervise => &["--scope", "--launcher"],
             Self::Run => &[
                 "--no-owner", "--stop-signal", "--leftovers", "--spare-detached", "--timeout",
                 "--pidfile", "--outcome-file", CLEANUP,

@@ -203,7 +203,8 @@ impl<'a> Desk<'a> {
     pub fn handle(&mut self, at: usize, request: Request, facts: &impl Facts) {
         let client = &mut self.clients[at];
         let event = match request {
-            Request::Stop { grace, timeout } => {
+            Request::Stop { grace, cause, timeout } => {
+                let timeout = timeout || cause == "timeout";
                 Event::Stop { grace: grace.and_then(seconds), timeout }
             }
             Request::Terminating => Event::Terminating,

@@ -64,6 +64,7 @@ impl Plan {
             linger: arguments.seconds("--linger")?.unwrap_or(DEFAULT_LINGER),
             timeout: arguments.seconds("--timeout")?,
             has_cleanup: arguments.has(CLEANUP),
+            is_launcher: arguments.has("--launcher"),
         };
         // A keeper that stays with leftovers lets go of its working directory.
         let path = |name| {

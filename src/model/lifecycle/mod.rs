@@ -30,6 +30,7 @@ pub struct Rules {
     pub linger: Duration,
     pub timeout: Option<Duration>,
     pub has_cleanup: bool,
+    pub is_launcher: bool,
 }
 
 /// In the order of a command's life.
@@ -438,7 +439,8 @@ impl Step<'_> {
 
     /// Treats the leftovers as those of a command that has exited by itself.
     fn follow_policy(&mut self) {
-        match self.life.rules.leftovers {
+        let has_launched = self.life.rules.is_launcher && self.life.ending() == Ending::Exited(0);
+        match if has_launched { Leftovers::Wait } else { self.life.rules.leftovers } {
             Leftovers::Auto | Leftovers::Keep => self.proceed(),
             Leftovers::Wait if !self.life.owner_gone => self.enter(Phase::Waiting, None),
             Leftovers::Wait | Leftovers::End => self.settle(Whom::Scope),

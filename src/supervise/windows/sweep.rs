@@ -89,6 +89,7 @@ impl Sweep {
 
 /// Returns whether the process is a keeper, which has now been told to end everything.
 fn stop_keeper(process: &Process, grace: Duration) -> bool {
-    let stop = Request::Stop { grace: Some(grace.as_secs_f64()), timeout: false };
+    let stop =
+        Request::Stop { grace: Some(grace.as_secs_f64()), cause: "stop".into(), timeout: false };
     channel::connect(process).ok().flatten().map(|it| Channel::new(it).send(&stop)).is_some()
 }

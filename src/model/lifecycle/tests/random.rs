@@ -61,7 +61,15 @@ fn play(seed: u64) {
     let leftovers = if mode == Mode::Run { dice.pick(&[Auto, Keep, Wait, End]) } else { End };
     let (grace, linger, limit) = (dice.time(), dice.time(), dice.time());
     let (timeout, has_cleanup) = (dice.pick(&[None, Some(limit)]), dice.pick(&[true, false]));
-    let story = Story::new(Rules { mode, leftovers, grace, linger, timeout, has_cleanup });
+    let story = Story::new(Rules {
+        mode,
+        leftovers,
+        grace,
+        linger,
+        timeout,
+        has_cleanup,
+        is_launcher: false,
+    });
     let mut world = World { story, is_killed: false, is_sweeping: false, actions: Vec::new() };
 
     let mut recorded = None;

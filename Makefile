@@ -10,34 +10,43 @@ export PYO3_PYTHON := $(CURDIR)/$(BIN)/python
 SOURCES := Cargo.toml Cargo.lock build.rs pyproject.toml README.md \
 	$(shell find src python -name __pycache__ -prune -o -print)
 
-.PHONY: build quick test test-rust test-python test-fast lint demo bench soak mutants fuzz \
-	lint-cross lint-scripts lint-toolchain test-install test-windows test-vm test-matrix wheels \
-	lint-macos-model test-macos-model
+.PHONY: build quick shipped test test-rust test-python test-shipped test-fast lint demo bench soak \
+	mutants fuzz lint-cross lint-scripts lint-toolchain test-install test-windows test-vm \
+	test-gvisor test-matrix wheels lint-macos-model test-macos-model
 
+# Three builds of the wheel, which replace each other in .venv.
 build: .venv/wheel.stamp
-
 quick: .venv/quick.stamp
+shipped: .venv/shipped.stamp
+
+# The build that the tests and the soak run on.
+WHEEL ?= build
 
 .venv/tools.stamp: pyproject.toml
 	$(PYTHON) scripts/make_venv.py .venv dev
 	touch $@
 
-# install_wheel FOLDER, MATURIN_OPTIONS. The release build and the quick one replace each other in
-# .venv. A stamp has the time at which its build began, so an edit made meanwhile is not missed.
+# install_wheel FOLDER, COMMAND. A stamp has the time at which its build began, so an edit made
+# meanwhile is not missed.
 define install_wheel
-	rm -f .venv/wheel.stamp .venv/quick.stamp $(1)/*.whl
+	rm -f .venv/wheel.stamp .venv/quick.stamp .venv/shipped.stamp $(1)/*.whl
 	touch $@.new
-	$(BIN)/maturin build $(2) --interpreter $(BIN)/python --out $(1)
+	$(2)
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-index --force-reinstall \
 		$(1)/*.whl
 	mv $@.new $@
 endef
 
+MATURIN := $(BIN)/maturin build --interpreter $(BIN)/python
+
 .venv/wheel.stamp: .venv/tools.stamp $(SOURCES)
-	$(call install_wheel,dist,--release)
+	$(call install_wheel,dist,$(MATURIN) --release --out dist)
 
 .venv/quick.stamp: .venv/tools.stamp $(SOURCES)
-	$(call install_wheel,dist/quick,)
+	$(call install_wheel,dist/quick,$(MATURIN) --out dist/quick)
+
+.venv/shipped.stamp: .venv/tools.stamp $(SOURCES) scripts/build-executable.sh
+	$(call install_wheel,dist,scripts/build-manylinux.sh $(shell uname -m) dist)
 
 # Each Rust release brings new lints, so lint uses one release where rustup has it, and otherwise
 # the default. A rust-toolchain.toml would make everyone who installs from git download it.
@@ -50,7 +59,7 @@ SHARED_BUILDS := --target-dir "$(CURDIR)/target" --config profile.dev.debug=fals
 lint-toolchain:
 	rustup toolchain install $(LINT_RUST) --profile minimal --component clippy,rustfmt
 
-lint: build $(if $(filter Linux,$(shell uname)),lint-macos-model)
+lint: $(WHEEL) $(if $(filter Linux,$(shell uname)),lint-macos-model)
 	$(LINT_CARGO) fmt --check
 	$(LINT_CARGO) clippy --locked --all-targets --features python -- -D warnings
 ifeq ($(shell uname),Linux)
@@ -71,20 +80,23 @@ test-rust: .venv/tools.stamp
 	nice cargo test --locked
 
 # There are more workers than cores, since many tests only wait.
-test-python: build
+test-python: $(WHEEL)
 	$(BIN)/python -m pytest -n 6 $(ARGS)
+
+test-shipped:
+	$(MAKE) --no-print-directory test-python WHEEL=shipped
 
 test-fast: quick
 	cargo test --locked --lib --quiet
 	$(BIN)/python -m pytest -n 4 -m "not slow and not from_source" --ignore tests/hermes $(ARGS)
 
-demo: build
+demo: $(WHEEL)
 	$(BIN)/python scripts/demo.py
 
-bench: build
+bench: shipped
 	$(BIN)/python benches/run.py $(ARGS)
 
-soak: build
+soak: $(WHEEL)
 	$(BIN)/python soak/run.py $(ARGS)
 
 mutants:
@@ -103,7 +115,7 @@ lint-cross:
 lint-scripts:
 	scripts/lint-scripts.sh
 
-test-install: build
+test-install: $(WHEEL)
 	$(BIN)/python -m pytest tests/distribution/test_wheels.py tests/distribution/test_install.py -m "" $(ARGS)
 
 test-windows:
@@ -112,12 +124,15 @@ test-windows:
 test-macos-model: .venv/tools.stamp
 	scripts/test-macos-model.sh $(ARGS)
 
-test-vm: build
+test-vm: $(WHEEL)
 	scripts/test-vm.sh $(ARGS)
 
-test-matrix: build
+test-gvisor: $(WHEEL)
+	scripts/test-gvisor.sh $(ARGS)
+
+test-matrix: $(WHEEL)
 	scripts/test-matrix.sh $(ARGS)
 
-wheels: build
+wheels: $(WHEEL)
 	scripts/build-wheels.sh
 	$(MAKE) --no-print-directory test-install WHEELS=dist/release

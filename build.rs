@@ -2,6 +2,9 @@
 //!
 //! With the `wheel` feature, OUT_DIR gets the executable at each path that it has in the wheel,
 //! and pyproject.toml packs those files. Without the feature, nothing happens here.
+//!
+//! If `HERMES_PROCID_EXECUTABLE` names a file, that is packed instead. A release's Linux wheels get
+//! the static executable of scripts/build-executable.sh in this way.
 
 use std::env;
 use std::error::Error;
@@ -10,27 +13,33 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 const NAME: &str = env!("CARGO_PKG_NAME");
+const PREBUILT: &str = "HERMES_PROCID_EXECUTABLE";
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=build.rs");
     if !cfg!(feature = "wheel") {
         return Ok(());
     }
-    for input in ["src", "Cargo.toml", "Cargo.lock"] {
-        println!("cargo::rerun-if-changed={input}");
-    }
+    println!("cargo::rerun-if-env-changed={PREBUILT}");
 
     let out = PathBuf::from(env::var("OUT_DIR")?);
     let windows = env::var_os("CARGO_CFG_WINDOWS").is_some();
     let file = format!("{NAME}{}", if windows { ".exe" } else { "" });
-    let built = build_executable(&out.join("target"))?.join(&file);
+    let built = match env::var(PREBUILT) {
+        Ok(path) if !path.is_empty() => {
+            println!("cargo::rerun-if-changed={path}");
+            PathBuf::from(path)
+        }
+        _ => build_executable(&out.join("target"))?.join(&file),
+    };
 
     // `supervised()` names the first copy. The installer puts the second on PATH, where a Python
     // launcher would not do: on Windows it stays between the supervisor and the parent it watches.
     let scripts = format!("hermes_procid-{}.data/scripts", python_version()?);
     for folder in ["hermes_procid/bin", &scripts] {
         fs::create_dir_all(out.join(folder))?;
-        fs::copy(&built, out.join(folder).join(&file))?;
+        fs::copy(&built, out.join(folder).join(&file))
+            .map_err(|error| format!("{}: {error}", built.display()))?;
     }
     Ok(())
 }
@@ -76,6 +85,9 @@ fn rustflags() -> Result<String, Box<dyn Error>> {
 
 /// Returns the folder that holds the executable. The outer build has its own target folder locked.
 fn build_executable(target_dir: &Path) -> Result<PathBuf, Box<dyn Error>> {
+    for input in ["src", "Cargo.toml", "Cargo.lock"] {
+        println!("cargo::rerun-if-changed={input}");
+    }
     let target = env::var("TARGET")?;
     let profile = env::var("PROFILE")?;
     let status = Command::new(env::var("CARGO")?)

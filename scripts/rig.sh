@@ -62,13 +62,18 @@ with_rust_for() (
     "$@"
 )
 
-# build_wheel TARGET FOLDER [MATURIN_ARGUMENT...]: a release build, unless WHEEL_PROFILE is set.
-build_wheel() {
+# with_cross_tools COMMAND...: run COMMAND with maturin, and a python3 that has zig, on PATH.
+with_cross_tools() {
     local tools=$ROOT/.cache/cross-tools
     if [[ ! $tools/stamp -nt pyproject.toml ]]; then
         python3 scripts/make_venv.py "$tools" cross
         touch "$tools/stamp"
     fi
-    PATH=$tools/bin:$PATH with_rust_for "$1" \
+    PATH=$tools/bin:$PATH "$@"
+}
+
+# build_wheel TARGET FOLDER [MATURIN_ARGUMENT...]: a release build, unless WHEEL_PROFILE is set.
+build_wheel() {
+    with_cross_tools with_rust_for "$1" \
         maturin build --profile "${WHEEL_PROFILE:-release}" --locked --target "$1" --out "${@:2}"
 }

@@ -32,8 +32,23 @@ jobs:
         run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: make test-macos-model
 
+  # The static executables that every Linux wheel holds, built as `make wheels` builds them.
+  static:
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v6
+      - uses: mamba-org/setup-micromamba@v2
+      - run: scripts/build-executable.sh x86_64 aarch64
+      # An artifact does not keep the modes of its files.
+      - run: tar --create --file static.tar dist/static
+      - uses: actions/upload-artifact@v7
+        with:
+          name: static
+          path: static.tar
+
   wheel:
     name: wheel (${{ matrix.system.platform }}, ${{ matrix.abi }})
+    needs: static
     runs-on: ${{ matrix.system.runner }}
     strategy:
       fail-fast: false
@@ -44,18 +59,22 @@ jobs:
           - platform: manylinux-x86_64
             runner: ubuntu-24.04
             target: x86_64-unknown-linux-gnu
+            executable: dist/static/x86_64/hermes-procid
             policy: "2014"
           - platform: manylinux-aarch64
             runner: ubuntu-24.04-arm
             target: aarch64-unknown-linux-gnu
+            executable: dist/static/aarch64/hermes-procid
             policy: "2014"
           - platform: musllinux-x86_64
             runner: ubuntu-24.04
             target: x86_64-unknown-linux-musl
+            executable: dist/static/x86_64/hermes-procid
             policy: musllinux_1_2
           - platform: musllinux-aarch64
             runner: ubuntu-24.04-arm
             target: aarch64-unknown-linux-musl
+            executable: dist/static/aarch64/hermes-procid
             policy: musllinux_1_2
           - platform: macos-arm64
             runner: macos-15
@@ -78,17 +97,25 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: ${{ matrix.abi == 'abi3' && '3.11' || matrix.abi }}
+      - uses: actions/download-artifact@v8
+        if: matrix.system.executable
+        with:
+          name: static
+      - run: tar --extract --file static.tar
+        if: matrix.system.executable
       - uses: PyO3/maturin-action@v1
         with:
+          # The Linux wheels are built in a container.
+          docker-options: --env HERMES_PROCID_EXECUTABLE=${{ matrix.system.executable }}
           target: ${{ matrix.system.target }}
           manylinux: ${{ matrix.system.policy }}
           args: >-
-            --release --locked --out dist
+            --release --locked --out wheels
             ${{ matrix.abi != 'abi3' && format('-i python{0}', matrix.abi) || '' }}
       - uses: actions/upload-artifact@v7
         with:
           name: wheel-${{ matrix.system.platform }}-${{ matrix.abi }}
-          path: dist
+          path: wheels
 
   # Checks what every wheel holds, and installs from git and from the sdist.
   sdist:
@@ -215,6 +242,7 @@ jobs:
           test "$GITHUB_REF_NAME" = "v$version"
       - uses: actions/download-artifact@v8
         with:
+          pattern: "{wheel-*,sdist}"
           path: dist
           merge-multiple: true
       - uses: pypa/gh-action-pypi-publish@release/v1

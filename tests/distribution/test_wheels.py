@@ -128,8 +128,15 @@ def test_the_executable_imports_only_what_a_clean_machine_has(wheel, tmp_path):
         assert [
             name for name in libraries if not re.fullmatch(SYSTEM_LIBRARIES[system], name)
         ] == []
-        # musl is linked statically, and so is glibc in a native build on a machine that allows it.
-        assert tags(wheel)[2].startswith("linux") or bool(libraries) == (system != "musllinux")
+
+
+def test_a_released_linux_wheel_has_the_static_executable(wheel, tmp_path):
+    if not tags(wheel)[2].startswith(("manylinux", "musllinux")):
+        pytest.skip("the wheel is not a release's, or not for Linux")
+    for member in executables(wheel):
+        binary = wheel.read(member)
+        assert imports(binary, tmp_path) == []
+        assert b"GLIBC" not in binary
 
 
 def test_the_extension_shares_the_unwinder_of_glibc(wheel, tmp_path):

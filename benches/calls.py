@@ -1,23 +1,22 @@
-"""The library's calls: their cost, and how it grows."""
+"""The calls that ask about a process: their cost, and how it grows."""
 
-import functools
 import os
 import statistics
-import time
-from collections.abc import Callable
+import subprocess
+import tempfile
+from signal import SIGCONT
 
 import floor
 import psutil
 import subjects
 from method import Probe, interleave, timed
-from table import FLOOR, OURS, Row, Target
+from table import FLOOR, OURS, Row
 
 import hermes_procid as hp
 
 PSUTIL = "psutil"
-NEAR_FLOOR = Target(1.25, FLOOR)
 # "No slower", with room for the noise between two medians.
-FLAT = Target(1.1)
+FLAT = 1.1
 
 Probes = dict[str, dict[str, Probe]]
 
@@ -58,46 +57,96 @@ def _probes(pid: int) -> Probes:
 
 def identity() -> list[Row]:
     probes = _probes(subjects.tree(10))
-    targets = {
-        "stable_start_time": [Target(1 / 3, PSUTIL), NEAR_FLOOR],
-        "process_marker": [],
-        "is_same_process": [Target(1 / 5, PSUTIL), NEAR_FLOOR],
-        "is_alive": [Target(1 / 20, PSUTIL)],
+    # The goals beside psutil, and beside the floor.
+    goals = {
+        "stable_start_time": (1 / 3, 1.25),
+        "process_marker": (None, None),
+        "is_same_process": (1 / 5, 1.25),
+        "is_alive": (1 / 20, None),
+    }
+    rows = []
+    for name, (to_psutil, to_floor) in goals.items():
+        figures = interleave(probes[name], 150)
+        rows.append(Row(f"`{name}`", "µs", figures, PSUTIL, to_psutil))
+        rows.append(Row(f"`{name}`", "µs", figures, FLOOR, to_floor))
+    return rows
+
+
+def process() -> list[Row]:
+    """The other calls, each beside the psutil call that answers the same question."""
+    pid = subjects.sleeper()
+    wordy = subprocess.Popen(["sleep", "600", *["0"] * 10_000]).pid
+    subjects.settle([psutil.Process(pid), psutil.Process(wordy)])
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as ended:
+        stale = hp.process_marker(ended.pid)
+    ours, peer = hp.Process(pid), psutil.Process(pid)
+    marker, created = ours.marker, _create_time(pid)
+    witness = os.path.join(tempfile.mkdtemp(), "witness")
+    calls = {
+        "`check(marker)`": [(hp.check, marker), (_create_time, pid)],
+        "`check` of psutil's `create_time()`": [(hp.check, pid, created), (_create_time, pid)],
+        "`is_gone`, after the exit": [(hp.is_gone, ended.pid, stale), (_is_gone, ended.pid)],
+        "`process_marker` with a witness": [
+            (lambda: hp.process_marker(witness=witness),),
+            (_create_time, os.getpid()),
+        ],
+        "`Process(pid)`": [(hp.Process, pid), (psutil.Process, pid)],
+        "`Process.from_marker`": [(hp.Process.from_marker, marker), (_create_time, pid)],
+        "`send_signal`": [(ours.send_signal, SIGCONT), (peer.send_signal, SIGCONT)],
+        "`name`": [(ours.name,), (peer.name,)],
+        "`parent`": [(ours.parent,), (peer.parent,)],
+        "`cmdline`": [(ours.cmdline,), (peer.cmdline,)],
+        "`cmdline` of 10,000 words": [
+            (hp.Process(wordy).cmdline,),
+            (psutil.Process(wordy).cmdline,),
+        ],
     }
     return [
-        Row(f"`{name}`", "µs", interleave(probes[name], 300), targets[name]) for name in targets
+        Row(title, "µs", interleave({OURS: timed(*call), PSUTIL: timed(*other)}, 60), PSUTIL)
+        for title, (call, other) in calls.items()
     ]
+
+
+def _is_gone(pid: int) -> bool:
+    try:
+        _create_time(pid)
+    except psutil.NoSuchProcess:
+        return True
+    return False
 
 
 def descendants() -> list[Row]:
     with subjects.crowd(1000):
-        figures = interleave(_probes(subjects.tree(10))["children"], 150)
-    return [Row("10 descendants among 1,000 processes", "µs", figures, [Target(1 / 50, PSUTIL)])]
+        few = interleave(_probes(subjects.tree(10))["children"], 60)
+    many = interleave(_probes(subjects.tree(500))["children"], 20)
+    title = "`children`, 10 descendants among 1,000 processes"
+    return [
+        Row(title, "ms", few, PSUTIL, 1 / 50),
+        Row(title, "ms", few, FLOOR),
+        Row("`children`, 500 descendants", "ms", many, PSUTIL),
+    ]
 
 
 def among_processes() -> list[Row]:
     def measure() -> dict[str, dict[str, float]]:
-        return {name: interleave(each, 7) for name, each in probes.items()}
+        return {name: interleave(probes[name], 7) for name in ("is_same_process", "children")}
 
     pairs = []
     with subjects.crowd(100):
         probes = _probes(subjects.tree(10))
-        for _ in range(9):
+        for _ in range(5):
             few = measure()
             with subjects.crowd(900):
                 pairs.append((few, measure()))
-    return [
-        Row(
-            f"`{name}`, from 100 to 1,000 other processes",
-            "times",
-            {
-                who: statistics.median(many[name][who] / few[name][who] for few, many in pairs)
-                for who in contenders
-            },
-            [FLAT],
-        )
-        for name, contenders in probes.items()
-    ]
+    rows = []
+    for name, contenders in pairs[0][0].items():
+        growth = {
+            who: statistics.median(many[name][who] / few[name][who] for few, many in pairs)
+            for who in contenders
+        }
+        title = f"`{name}`, from 100 to 1,000 other processes"
+        rows.append(Row(title, "times", growth, PSUTIL, most=FLAT))
+    return rows
 
 
 def _growth(small: dict[str, Probe], large: dict[str, Probe], rounds: int) -> dict[str, float]:
@@ -108,81 +157,8 @@ def _growth(small: dict[str, Probe], large: dict[str, Probe], rounds: int) -> di
 
 def with_threads() -> list[Row]:
     few, many = (_probes(subjects.threaded(threads)) for threads in (100, 1000))
-    title = "`{}`, from 100 to 1,000 threads in the target"
-    return [
-        Row(title.format(name), "times", _growth(few[name], many[name], 60), [FLAT]) for name in few
-    ]
-
-
-def _psutil_terminate_tree(pid: int) -> None:
-    root = psutil.Process(pid)
-    members = [root, *root.children(recursive=True)]
-    for member in members:
-        member.terminate()
-    psutil.wait_procs(members)
-
-
-def _time_to_end(end: Callable[[int], object], size: int, age: float = 0) -> float:
-    root = subjects.tree(size)
-    time.sleep(age)
-    began = time.perf_counter()
-    end(root)
-    seconds = time.perf_counter() - began
-    subjects.reap_all()
-    return seconds
-
-
-def terminate_tree() -> list[Row]:
-    contenders = {
-        OURS: lambda pid: hp.Process(pid).terminate_tree(),
-        PSUTIL: _psutil_terminate_tree,
-        FLOOR: floor.terminate_tree,
-    }
-
-    def measure(*subject: float) -> dict[str, float]:
-        probes = {
-            who: functools.partial(_time_to_end, end, *subject) for who, end in contenders.items()
-        }
-        return interleave(probes, 11)
-
-    # A second after its last fork, no member of a tree counts as forking fast.
-    quiet, middle, small, new = measure(500, 1), measure(200, 1), measure(50), measure(500)
-    growth = {who: new[who] / small[who] for who in contenders}
-    return [
-        Row("`terminate_tree`, 500 quiet descendants", "ms", quiet, [Target(1.4, FLOOR)]),
-        Row("`terminate_tree`, 200 quiet descendants", "ms", middle, [Target(1 / 2.2, PSUTIL)]),
-        Row("`terminate_tree`, 500 just forked", "ms", new),
-        Row("`terminate_tree`, from 50 to 500", "times", growth, [Target(10 * FLAT.limit)]),
-    ]
-
-
-def _psutil_find_tagged(name: str) -> list[int]:
-    return [
-        each.pid
-        for each in psutil.process_iter(["environ"])
-        if name in (each.info["environ"] or ())
-    ]
-
-
-def tags() -> list[Row]:
-    [name] = hp.tagged_env("browser", {})
-    tagged = [
-        os.posix_spawnp("sleep", ["sleep", "600"], hp.tagged_env("browser")) for _ in range(5)
-    ]
-    calls = {
-        OURS: (hp.find_tagged, "browser"),
-        PSUTIL: (_psutil_find_tagged, name),
-        FLOOR: (floor.find_tagged, name),
-    }
-    with subjects.crowd(995):
-        assert [each.pid for each in hp.find_tagged("browser")] == tagged
-        assert _psutil_find_tagged(name) == [*dict(floor.find_tagged(name))] == tagged
-        figures = interleave({who: timed(*call) for who, call in calls.items()}, 40)
-    return [
-        Row(
-            "`find_tagged`, 5 among 1,000 processes",
-            "ms",
-            figures,
-            [Target(1 / 2, PSUTIL), NEAR_FLOOR],
-        )
-    ]
+    rows = []
+    for name, most in {"stable_start_time": FLAT, "children": None}.items():
+        title = f"`{name}`, from 100 to 1,000 threads in the target"
+        rows.append(Row(title, "times", _growth(few[name], many[name], 40), PSUTIL, most=most))
+    return rows

@@ -1,11 +1,11 @@
-"""What an import adds to a new interpreter."""
+"""What an import, and a first command, add to a new interpreter."""
 
 import functools
 import subprocess
 import sys
 
-from method import PREPARED, interleave
-from table import FLOOR, OURS, Row, Target
+from method import PREPARED, elapsed, interleave
+from table import FLOOR, OURS, Row
 
 MODULES = {OURS: "hermes_procid", "psutil": "psutil", FLOOR: "floor"}
 
@@ -41,6 +41,16 @@ def imports() -> list[Row]:
         for figure, rounds in enumerate((60, 5))
     )
     return [
-        Row("Import, time", "ms", seconds, [Target(1 / 15, "psutil")]),
-        Row("Import, resident memory", "KiB", size, [Target(1.5 * 2**20)]),
+        Row("Import, time", "ms", seconds, "psutil", 1 / 15),
+        Row("Import, time", "ms", seconds, FLOOR),
+        Row("Import, resident memory", "KiB", size, "psutil", most=1.5 * 2**20),
     ]
+
+
+def script() -> list[Row]:
+    probes = {}
+    for who, module in {OURS: "hermes_procid", "subprocess": "subprocess"}.items():
+        code = f"import {module}; {module}.run(['true'], check=True)"
+        probes[who] = elapsed(subprocess.run, [sys.executable, "-I", "-c", code], check=True)
+    title = "A script that imports it and runs one command"
+    return [Row(title, "ms", interleave(probes, 80), "subprocess", 1.3)]

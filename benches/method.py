@@ -44,6 +44,17 @@ def timed(function: Callable[..., Any], *arguments: Any) -> Probe:
     return lambda: timer.timeit(calls) / calls
 
 
+def elapsed(function: Callable[..., Any], *arguments: Any, **options: Any) -> Probe:
+    """A probe for the time that passes during one call."""
+
+    def probe() -> float:
+        began = time.perf_counter()
+        function(*arguments, **options)
+        return time.perf_counter() - began
+
+    return probe
+
+
 def privately(job: Callable[..., Result], *arguments: Any) -> Result:
     """Run `job` as PID 1 of new PID, mount and network namespaces. What it leaves dies with it."""
 

@@ -11,6 +11,9 @@ import psutil
 
 from support.family import wait_until
 
+LARGE = 100_000_000
+FLOOD = ["head", "-c", str(LARGE), "/dev/zero"]
+
 _THREADS = """
 import sys, threading
 for _ in range(int(sys.argv[1]) - 1):
@@ -23,6 +26,11 @@ branch() { for _ in 1 2 3 4 5 6 7 8 9; do sleep 600 & done; wait; }
 for _ in $(seq "$1"); do branch & done
 wait
 """
+
+
+def under_tini(command: list[str]) -> list[str]:
+    """As a subreaper that signals the command's group, and ends it with its own parent."""
+    return ["tini", "-s", "-g", "-p", "SIGTERM", "--", *command]
 
 
 def sleeper() -> int:
@@ -52,10 +60,19 @@ def threaded(threads: int) -> int:
     return process.pid
 
 
+def tree_command(descendants: int) -> list[str]:
+    """A tree in branches of ten: a shell and its nine children."""
+    return ["sh", "-c", _TREE, "sh", str(descendants // 10)]
+
+
 def tree(descendants: int) -> int:
-    """The root of a tree in branches of ten: a shell and its nine children."""
-    argv = ["sh", "-c", _TREE, "sh", str(descendants // 10)]
-    root = psutil.Process(os.posix_spawnp("sh", argv, os.environ))
+    root = os.posix_spawnp("sh", tree_command(descendants), os.environ)
+    await_tree(root, descendants)
+    return root
+
+
+def await_tree(pid: int, descendants: int) -> None:
+    root = psutil.Process(pid)
 
     def is_grown() -> bool:
         with contextlib.suppress(psutil.NoSuchProcess):
@@ -65,7 +82,6 @@ def tree(descendants: int) -> int:
 
     wait_until(is_grown)
     settle(root.children(recursive=True))
-    return root.pid
 
 
 def reap_all() -> None:

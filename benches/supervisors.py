@@ -14,17 +14,17 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 
-import processkit
 import psutil
 import subjects
 from method import PREPARED, interleave, privately
-from table import FLOOR, OURS, Row, Target
+from table import FLOOR, OURS, Row
 
 import hermes_procid as hp
 from support import matrix
 from support.family import wait_until
 
 TINI, HERMES, ADOPTED = "tini", "Hermes", "adopted"
+RIVALS = (OURS, TINI, HERMES)
 HERMES_POLLS_EVERY = 2.0
 IDLE_SECONDS = 10
 # Hermes needs its poll and then 3 s of grace.
@@ -48,20 +48,11 @@ def _parent_watch(command: list[str]) -> list[str]:
 
 CONTENDERS: dict[str, Wrap] = {
     OURS: functools.partial(hp.supervised, linger=0),
-    TINI: lambda command: ["tini", "-s", "-g", "-p", "SIGTERM", "--", *command],
+    TINI: subjects.under_tini,
     HERMES: functools.partial(_watchdog, "original"),
     FLOOR: lambda command: [str(PREPARED / "target" / "release" / "floor-supervisor"), *command],
     ADOPTED: functools.partial(_watchdog, "adopted"),
 }
-
-
-def _rows(title: str, unit: str, figures: dict[str, float], targets: list[Target]) -> list[Row]:
-    """One row for the supervisor, and one for the adopted script, which execs it."""
-    script = {OURS: figures.pop(ADOPTED), HERMES: figures[HERMES]}
-    return [
-        Row(f"Supervisor, {title}", unit, figures, targets),
-        Row(f"Adopted watchdog script, {title}", unit, script, [t for t in targets if not t.of]),
-    ]
 
 
 def _time_to_answer(wrap: Wrap) -> float:
@@ -75,30 +66,18 @@ def _time_to_answer(wrap: Wrap) -> float:
 
 
 def start_up() -> list[Row]:
-    wraps = {**CONTENDERS, "bare": list}
+    wraps = {**CONTENDERS, "contained": hp.contained, "bare": list}
     probes = {who: functools.partial(_time_to_answer, wrap) for who, wrap in wraps.items()}
-    seconds = interleave(probes, 400, slow={HERMES, ADOPTED})
-    added = {who: seconds[who] - seconds["bare"] for who in CONTENDERS}
-    return _rows("added start-up", "ms", added, [Target(1 / 15, HERMES), Target(1.5, TINI)])
-
-
-def _time_of(call: Callable[[], object]) -> float:
-    began = time.perf_counter()
-    call()
-    return time.perf_counter() - began
-
-
-def whole_run() -> list[Row]:
-    calls = {
-        OURS: lambda: hp.run(["true"], check=True),
-        TINI: lambda: subprocess.run(CONTENDERS[TINI](["true"]), check=True),
-        "processkit": lambda: processkit.Command("true").run(),
-        "subprocess": lambda: subprocess.run(["true"], check=True),
-    }
-    seconds = interleave(
-        {who: functools.partial(_time_of, call) for who, call in calls.items()}, 600
-    )
-    return [Row('`run(["true"])`', "ms", seconds, [Target(1.15, TINI)])]
+    seconds = interleave(probes, 300, slow={HERMES, ADOPTED})
+    added = {who: seconds[who] - seconds["bare"] for who in wraps}
+    title = "`supervised`, added start-up"
+    return [
+        Row(title, "ms", added, HERMES, 1 / 15),
+        Row(title, "ms", added, TINI, 1.5),
+        Row(title, "ms", added, FLOOR),
+        Row("`contained`, added start-up", "ms", added | {OURS: added["contained"]}, TINI),
+        Row("Adopted script, added start-up", "ms", added | {OURS: added[ADOPTED]}, HERMES),
+    ]
 
 
 @contextlib.contextmanager
@@ -134,8 +113,9 @@ def _proportional_size(wrap: Wrap) -> float:
 
 
 def memory() -> list[Row]:
-    probes = {who: functools.partial(_proportional_size, wrap) for who, wrap in CONTENDERS.items()}
-    return _rows("PSS", "KiB", interleave(probes, 9), [Target(1 / 7, HERMES)])
+    probes = {who: functools.partial(_proportional_size, CONTENDERS[who]) for who in RIVALS}
+    sizes, title = interleave(probes, 9), "Memory of a lone supervisor"
+    return [Row(title, "KiB", sizes, HERMES, 1 / 9), Row(title, "KiB", sizes, TINI)]
 
 
 def _size_of_ten(start: Callable[..., "subprocess.Popen[bytes]"]) -> float:
@@ -156,7 +136,7 @@ def memory_of_ten() -> list[Row]:
         TINI: lambda argv, **options: subprocess.Popen(CONTENDERS[TINI](argv), **options),
     }
     probes = {who: functools.partial(_size_of_ten, start) for who, start in starts.items()}
-    return [Row("`Popen`, PSS of each of ten", "KiB", interleave(probes, 9), [Target(1.6, TINI)])]
+    return [Row("Memory of each of ten keepers", "KiB", interleave(probes, 9), TINI, 1.1)]
 
 
 def _time_to_end(who: str) -> float:
@@ -172,8 +152,12 @@ def _time_to_end(who: str) -> float:
 def delay() -> list[Row]:
     # The adopted script is left out: it lets its server linger until that ends on EOF.
     probes = {who: functools.partial(_time_to_end, who) for who in CONTENDERS if who != ADOPTED}
-    seconds = interleave(probes, 120, slow={HERMES})
-    return [Row("Supervisor, owner's SIGKILL to server's end", "ms", seconds, [Target(2, TINI)])]
+    seconds, title = interleave(probes, 88, slow={HERMES}), "From the owner's death to the server's"
+    return [
+        Row(title, "ms", seconds, HERMES),
+        Row(title, "ms", seconds, TINI, 2),
+        Row(title, "ms", seconds, FLOOR),
+    ]
 
 
 def _switches(processes: list[psutil.Process]) -> int:
@@ -182,7 +166,7 @@ def _switches(processes: list[psutil.Process]) -> int:
 
 
 def idle() -> list[Row]:
-    wraps = {**CONTENDERS, "watch": _parent_watch}
+    wraps = {who: CONTENDERS[who] for who in RIVALS} | {"watch": _parent_watch}
     with contextlib.ExitStack() as stack:
         running = {who: stack.enter_context(_serving(wrap))[1] for who, wrap in wraps.items()}
         time.sleep(1)
@@ -190,8 +174,10 @@ def idle() -> list[Row]:
         time.sleep(IDLE_SECONDS)
         woken = {who: float(_switches(running[who]) - before[who]) for who in running}
     title = f"wake-ups in {IDLE_SECONDS} idle seconds"
-    watch = Row(f"`getppid_watch`, {title}", "", {OURS: woken.pop("watch")}, [Target(0)])
-    return [*_rows(title, "", woken, [Target(0)]), watch]
+    return [
+        Row(f"`supervised`, {title}", "", woken, TINI, most=0),
+        Row(f"`getppid_watch`, {title}", "", woken | {OURS: woken["watch"]}, HERMES, most=0),
+    ]
 
 
 def _leaks(who: str, cause: str, shape: str) -> bool:
@@ -204,11 +190,10 @@ def _leaks(who: str, cause: str, shape: str) -> bool:
 def survivors() -> list[Row]:
     cells = list(itertools.product(matrix.CAUSES, matrix.SHAPES))
     # Most of a cell is waiting, so several run at a time.
-    with ProcessPoolExecutor(10, multiprocessing.get_context("fork")) as pool:
-        runs = [
-            (who, pool.submit(_leaks, who, *cell)) for cell in cells for who in (OURS, TINI, HERMES)
-        ]
+    with ProcessPoolExecutor(20, multiprocessing.get_context("fork")) as pool:
+        runs = [(who, pool.submit(_leaks, who, *cell)) for cell in cells for who in RIVALS]
     leaks = dict.fromkeys((who for who, _ in runs), 0.0)
     for who, run in runs:
         leaks[who] += run.result()
-    return [Row(f"Survivor matrix, cells of {len(cells)} with a survivor", "", leaks, [Target(0)])]
+    title = f"Of {len(cells)} ways to lose a server, those that leave a process"
+    return [Row(title, "", leaks, peer, most=0) for peer in (TINI, HERMES)]

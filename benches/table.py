@@ -1,80 +1,68 @@
-"""Rows of figures, their targets, and the table that shows them."""
+"""Rows of figures, and their lines in the manual's tables."""
 
-from dataclasses import dataclass, field
+import re
+from dataclasses import dataclass
 
 OURS, FLOOR = "ours", "floor"
+HEAD = "| Work | Ours | Peer | Theirs | Ratio | Goal |\n|---|---|---|---|---|---|\n"
 # Figures are kept in seconds, bytes, a quotient or a count.
-UNITS = {
-    "ns": 1e-9,
-    "µs": 1e-6,
-    "ms": 1e-3,
-    "KiB": 1024,
-    "times": 1,
-    "": 1,
-}
-
-
-@dataclass(frozen=True)
-class Target:
-    """Ours is at most `limit`, or at most `limit` times the figure named by `of`."""
-
-    limit: float
-    of: str | None = None
+UNITS = {"µs": 1e-6, "ms": 1e-3, "KiB": 2**10, "MiB": 2**20, "%": 0.01, "times": 1, "": 1}
 
 
 @dataclass(frozen=True)
 class Row:
+    """Ours beside one peer. `figures` may hold other contenders too."""
+
     title: str
     unit: str
     figures: dict[str, float]
-    targets: list[Target] = field(default_factory=list)
+    peer: str = ""
+    # The goal is one of these: the highest ratio to the peer, or the highest figure of ours.
+    ratio: float | None = None
+    most: float | None = None
 
-    def meets(self, target: Target) -> bool:
-        return self.figures[OURS] <= target.limit * (self.figures[target.of] if target.of else 1)
+    def line(self) -> str:
+        ours = self.figures[OURS]
+        theirs = self._amount(self.figures[self.peer]) if self.peer else ""
+        has_ratio = self.peer and self.unit not in ("times", "")
+        ratio = _ratio(ours / self.figures[self.peer]) if has_ratio else ""
+        cells = [self.title, self._amount(ours), self.peer, theirs, ratio, self._goal()]
+        return f"| {' | '.join(cells)} |\n"
 
-    def cells(self) -> list[str]:
-        peers = {name: value for name, value in self.figures.items() if name not in (OURS, FLOOR)}
-        missed = [target.of or "limit" for target in self.targets if not self.meets(target)]
-        verdict = f"**no** ({', '.join(missed)})" if missed else "yes"
-        return [
-            self.title,
-            self._amount(self.figures[OURS]),
-            "<br>".join(f"{name} {self._amount(value)}" for name, value in peers.items()),
-            self._amount(self.figures[FLOOR]) if FLOOR in self.figures else "",
-            "<br>".join(self._ratios()),
-            "<br>".join(map(self._target, self.targets)),
-            verdict if self.targets else "",
-        ]
+    def _goal(self) -> str:
+        if self.ratio is not None:
+            goal, highest = _ratio(self.ratio), self.ratio * self.figures[self.peer]
+        elif self.most is not None:
+            goal, highest = self._amount(self.most), self.most
+        else:
+            return ""
+        return goal if self.figures[OURS] <= highest else f"{goal}, **missed**"
 
     def _amount(self, value: float) -> str:
         value /= UNITS[self.unit]
         digits = 0 if abs(value) >= 100 or not self.unit else 1 if abs(value) >= 10 else 2
         return f"{value:,.{digits}f} {self.unit}".strip()
 
-    def _ratios(self) -> list[str]:
-        if self.unit in ("times", ""):
-            return []
-        others = {name: value for name, value in self.figures.items() if name != OURS}
-        return [_ratio(self.figures[OURS] / value, name) for name, value in others.items()]
 
-    def _target(self, target: Target) -> str:
-        if target.of:
-            return _ratio(target.limit, target.of)
-        return self._amount(target.limit)
+def _ratio(value: float) -> str:
+    """Such as "1.25" or "1/1,570"."""
+    if 0 < value <= 0.5:
+        return f"1/{float(f'{1 / value:.3g}'):,g}"
+    return f"{value:.2f}" if value < 10 else f"{value:.0f}"
 
 
-def _ratio(value: float, other: str) -> str:
-    """Such as "1.25 times floor" or "1/1,570 of Hermes"."""
-    if 0 < value < 0.5:
-        return f"1/{_three_digits(1 / value)} of {other}"
-    return f"{_three_digits(value)} times {other}"
+def _work_and_peer(line: str) -> tuple[str, str] | None:
+    match = re.match(r"\| (.+?) \| .+? \| (.*?) ?\|", line)
+    return (match[1], match[2]) if match else None
 
 
-def _three_digits(value: float) -> str:
-    return f"{float(f'{value:.3g}'):,g}"
+def with_figures(page: str, rows: list[Row]) -> str:
+    """The page, with each table row replaced by that of `rows` for the same work and peer."""
+    fresh = {(row.title, row.peer): row.line() for row in rows}
+    lines = page.splitlines(keepends=True)
+    return "".join(fresh.get(_work_and_peer(line), line) for line in lines)
 
 
-def markdown(rows: list[Row]) -> str:
-    head = ["Measure", "Ours", "Peers", "Floor", "Ours is", "Target, at most", "Met"]
-    lines = [head, ["---"] * len(head), *(row.cells() for row in rows)]
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+def missing_from(page: str, rows: list[Row]) -> list[Row]:
+    shown = {_work_and_peer(line) for line in page.splitlines()}
+    return [row for row in rows if (row.title, row.peer) not in shown]

@@ -37,6 +37,9 @@ impl Doubt {
             _ if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) => {
                 Self::Shortage
             }
+            // Some sandboxes refuse a system call by claiming that the kernel lacks it.
+            #[cfg(unix)]
+            _ if error.raw_os_error() == Some(libc::ENOSYS) => Self::Refusal,
             _ => Self::Other,
         }
     }
@@ -78,6 +81,8 @@ mod tests {
             (ErrorKind::OutOfMemory.into(), Doubt::Shortage),
             #[cfg(unix)]
             (io::Error::from_raw_os_error(libc::ENFILE), Doubt::Shortage),
+            #[cfg(unix)]
+            (io::Error::from_raw_os_error(libc::ENOSYS), Doubt::Refusal),
             (io::Error::other("anything"), Doubt::Other),
         ] {
             assert_eq!(Doubt::of(&error), doubt, "{error}");

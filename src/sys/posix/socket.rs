@@ -16,7 +16,7 @@ use rustix::process::{geteuid, getuid};
 
 use super::await_any;
 use crate::model::pid::Pid;
-use crate::sys::{self, Doubt, lock};
+use crate::sys::{self, Doubt, lock, unless_refused};
 
 pub struct Listener(UnixListener);
 
@@ -84,15 +84,57 @@ impl Stream {
         }
     }
 
-    /// It allocates nothing, and raises no SIGPIPE.
+    /// It allocates nothing, and raises no SIGPIPE. Sandboxes that forbid the network refuse `send`
+    /// more often than `sendmsg`, so that comes first.
     pub fn send(&self, bytes: &[u8]) -> io::Result<usize> {
-        let (socket, buffer) = (self.socket.as_raw_fd(), bytes.as_ptr().cast());
-        // SAFETY: `buffer` has that many bytes. rustix lacks the flag on macOS.
-        let sent = unsafe { libc::send(socket, buffer, bytes.len(), libc::MSG_NOSIGNAL) };
-        Ok(Errno::result(sent)? as usize)
+        let (socket, buffer) = (self.socket.as_raw_fd(), bytes.as_ptr().cast_mut().cast());
+        let mut part = libc::iovec { iov_base: buffer, iov_len: bytes.len() };
+        // SAFETY: all zeros is a valid `msghdr`, and `buffer` has that many bytes, which are only read.
+        let sent = unsafe {
+            let mut message: libc::msghdr = std::mem::zeroed();
+            message.msg_iov = &raw mut part;
+            message.msg_iovlen = 1;
+            match Errno::result(libc::sendmsg(socket, &message, libc::MSG_NOSIGNAL)) {
+                Err(errno) if Doubt::of(&errno.into()) == Doubt::Refusal => {
+                    Errno::result(libc::send(socket, buffer, bytes.len(), libc::MSG_NOSIGNAL))
+                }
+                sent => sent,
+            }
+        };
+        Ok(sent? as usize)
     }
 
+    /// Like `send`, and copies of up to four descriptors go with the bytes.
+    pub fn send_passing(&self, bytes: &[u8], files: &[RawFd]) -> io::Result<usize> {
+        if files.is_empty() {
+            return self.send(bytes);
+        }
+        // SAFETY: the kernel only copies them, and refuses a number that is not open.
+        let files = Vec::from_iter(files.iter().map(|fd| unsafe { BorrowedFd::borrow_raw(*fd) }));
+        send_with(&self.socket, bytes, &files)
+    }
+
+    /// The device and inode, which change if other code closes the descriptor and reuses its number.
+    #[allow(clippy::useless_conversion, reason = "an inode has 32 bits on some targets")]
+    pub fn identity(&self) -> io::Result<(libc::dev_t, u64)> {
+        let stat = nix::sys::stat::fstat(&self.socket)?;
+        Ok((stat.st_dev, stat.st_ino.into()))
+    }
+
+    /// Wakes every thread that waits on it. A sandbox may refuse this, and they then wake later.
+    pub fn shut_down(&self) {
+        let _ = self.socket.shutdown(std::net::Shutdown::Both);
+    }
+
+    /// Where a sandbox refuses `recvmsg`, the bytes still arrive, but no descriptor does.
     pub fn receive(&self, buffer: &mut [u8]) -> io::Result<usize> {
+        match unless_refused(self.receive_with_files(buffer))? {
+            Some(length) => Ok(length),
+            None => Ok(nix::unistd::read(&self.socket, buffer)?),
+        }
+    }
+
+    fn receive_with_files(&self, buffer: &mut [u8]) -> io::Result<usize> {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(4))];
         let (mut control, parts) =
             (RecvAncillaryBuffer::new(&mut space), &mut [IoSliceMut::new(buffer)]);
@@ -115,14 +157,16 @@ impl Stream {
     }
 }
 
-/// Sends a short message, and `files` with it. It may raise SIGPIPE.
+/// Sends a short message, and `files` with it. It raises no SIGPIPE.
 pub fn send_with(socket: impl AsFd, bytes: &[u8], files: &[BorrowedFd<'_>]) -> io::Result<usize> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(4))];
     let mut control = SendAncillaryBuffer::new(&mut space);
     if !files.is_empty() {
         control.push(SendAncillaryMessage::ScmRights(files));
     }
-    Ok(sendmsg(socket, &[IoSlice::new(bytes)], &mut control, SendFlags::empty())?)
+    // rustix has no name for this flag on macOS.
+    let flags = SendFlags::from_bits_retain(libc::MSG_NOSIGNAL as _);
+    Ok(sendmsg(socket, &[IoSlice::new(bytes)], &mut control, flags)?)
 }
 
 impl IntoRawFd for Stream {

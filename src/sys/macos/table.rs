@@ -38,6 +38,10 @@ pub fn tracer() -> Result<Option<Pid>> {
     kinfo::tracer(&kernel::one_process(Pid::current())?)
 }
 
+pub fn has_run_exec() -> Result<bool> {
+    kinfo::has_run_exec(&kernel::one_process(Pid::current())?)
+}
+
 pub fn has_stopped(pid: Pid) -> Result<bool> {
     kinfo::has_stopped(&kernel::one_process(pid)?)
 }

@@ -25,7 +25,7 @@ pub fn zombie_usage(pid: Pid) -> (Duration, u64) {
 }
 
 /// It answers for a zombie too, but not for another user's process.
-fn usage(pid: Pid) -> Result<libc::rusage_info_v4> {
+pub(super) fn usage(pid: Pid) -> Result<libc::rusage_info_v4> {
     // SAFETY: all zeros is a valid `rusage_info_v4`, which is what the call writes for this flavour.
     unsafe {
         let mut usage: libc::rusage_info_v4 = std::mem::zeroed();
@@ -37,7 +37,7 @@ fn usage(pid: Pid) -> Result<libc::rusage_info_v4> {
 
 /// The kernel counts in ticks, which are nanoseconds only on Intel.
 #[allow(deprecated, reason = "libc points to a crate that we would need for this one call")]
-fn processor_time(usage: &libc::rusage_info_v4) -> Duration {
+pub(super) fn processor_time(usage: &libc::rusage_info_v4) -> Duration {
     let mut tick = libc::mach_timebase_info { numer: 1, denom: 1 };
     // SAFETY: the pointer is to a `mach_timebase_info`.
     unsafe { libc::mach_timebase_info(&mut tick) };

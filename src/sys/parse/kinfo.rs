@@ -24,6 +24,7 @@ const SSTOP: u8 = 4;
 const SZOMB: u8 = 5;
 const P_TRACED: i32 = 0x800;
 const P_WEXIT: i32 = 0x2000;
+const P_EXEC: i32 = 0x4000;
 
 type Record = [u8; SIZE];
 
@@ -57,6 +58,11 @@ pub fn name(reply: &[u8]) -> Result<&[u8]> {
 pub fn ignores_hangup(reply: &[u8]) -> Result<bool> {
     let record = records(reply)?.first().filter(|record| int(record, P_FLAG) & P_WEXIT == 0);
     Ok(record.is_some_and(|record| int(record, P_SIGIGNORE) & 1 != 0))
+}
+
+/// Whether the process in a reply to `KERN_PROC_PID` has run exec since it was forked.
+pub fn has_run_exec(reply: &[u8]) -> Result<bool> {
+    Ok(int(records(reply)?.first().ok_or_else(unexpected)?, P_FLAG) & P_EXEC != 0)
 }
 
 /// The debugger of the process in a reply to `KERN_PROC_PID`. The kernel shows it as the parent.

@@ -133,7 +133,7 @@ pub fn sequence_number(process: &OwnedHandle) -> Option<u64> {
 
 /// # Safety
 /// What the kernel writes for `class` must make a valid `T`.
-unsafe fn query<T: Default>(process: &OwnedHandle, class: PROCESSINFOCLASS) -> Result<T> {
+pub unsafe fn query<T: Default>(process: &OwnedHandle, class: PROCESSINFOCLASS) -> Result<T> {
     let mut info = T::default();
     let (buffer, size) = ((&raw mut info).cast(), size_of::<T>() as u32);
     // SAFETY: the handle is open and `buffer` has `size` writable bytes.

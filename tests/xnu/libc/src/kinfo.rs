@@ -4,6 +4,7 @@ use crate::{Process, Result};
 
 const P_TRACED: i32 = 0x800;
 const P_WEXIT: i32 = 0x2000;
+const P_EXEC: i32 = 0x4000;
 const SRUN: u8 = 2;
 const SSTOP: u8 = 4;
 const SZOMB: u8 = 5;
@@ -61,6 +62,8 @@ pub fn record(process: &Process) -> Result<[u8; size_of::<KinfoProc>()]> {
         _ => (P_TRACED, debugger as i32, process.parent),
     };
     proc.p_flag |= if process.exiting { P_WEXIT } else { 0 };
+    // `exec_mach_imgact` sets it, and `forkproc` does not pass it on.
+    proc.p_flag |= if process.has_run_exec { P_EXEC } else { 0 };
     // `proc_prepareexit` has every signal ignored.
     proc.p_sigignore = if process.exiting { !0 } else { process.ignored };
     proc.p_stat = match process {

@@ -26,7 +26,7 @@ pub use proc_info::{dlsym, proc_pidfdinfo, proc_pidinfo};
 pub use process::{Parent, Process, gettimeofday, pidfd};
 pub use signals::{PENDING_BEFORE_KQUEUE, SENT_TO_SELF, bit, linux_set};
 pub use signals::{SIGEMT, kill, sigpending, sigprocmask, sigset_t, waitid};
-pub use sockets::{LOCAL_PEERPID, SOL_LOCAL, getpeereid, getsockopt, send};
+pub use sockets::{LOCAL_PEERPID, SOL_LOCAL, getpeereid, getsockopt, sendmsg};
 pub use sysctl::{CTL_KERN, KERN_PROC, KERN_PROC_ALL, KERN_PROC_PGRP, KERN_PROC_PID};
 pub use sysctl::{KERN_PROCARGS2, gethostuuid, sysctl, sysctlbyname};
 pub use usage::{RUSAGE_INFO_V4, mach_timebase_info, proc_pid_rusage, rusage_info_v4, wait4};

@@ -13,6 +13,7 @@ use linux::{CLOCK_BOOTTIME, CLOCK_REALTIME, ENOENT, ESRCH, c_int, c_void, timeva
 use crate::{Result, errno_of};
 
 const PF_EXITING: u64 = 0x4;
+const PF_FORKNOEXEC: u64 = 0x40;
 const PF_KTHREAD: u64 = 0x20_0000;
 
 /// What a process records of its parent.
@@ -22,6 +23,14 @@ pub struct Parent {
     pub unique: u64,
     /// `p_orig_ppidversion`
     pub version: u32,
+}
+
+/// What xnu keeps of a process that has exited, and Linux does not.
+pub struct Exit {
+    /// All of the argument of `exit`.
+    pub code: i32,
+    /// Its own largest size in bytes.
+    pub peak: u64,
 }
 
 pub struct Process {
@@ -37,6 +46,7 @@ pub struct Process {
     /// From the end of `proc_exit` on.
     pub zombie: bool,
     pub in_exec: bool,
+    pub has_run_exec: bool,
     /// The lowest bit is for signal 1.
     pub ignored: u32,
     /// User and system time, and then those of its reaped children, in hundredths of a second.
@@ -71,6 +81,7 @@ impl Process {
             exiting: is_alone && field(9) & PF_EXITING != 0,
             zombie: is_alone && state == "Z",
             in_exec: state != "Z" && field(26) == 0,
+            has_run_exec: field(9) & PF_FORKNOEXEC == 0,
             ignored: field(33) as u32,
             times: [14, 15, 16, 17].map(field),
             ticks: field(22),
@@ -104,13 +115,13 @@ impl Process {
         Ok(names.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect())
     }
 
-    /// The first number on each of those lines of `/proc/PID/status`.
+    /// The first number on each of those lines of `/proc/PID/status`, or 0.
     pub fn status<const N: usize>(&self, lines: [&str; N]) -> Result<[u32; N]> {
         let status = read(self.pid, "status")?;
         let status = String::from_utf8_lossy(&status);
         Ok(lines.map(|line| {
             let words = status.lines().find_map(|each| each.strip_prefix(line));
-            words.and_then(|it| it.split_whitespace().next()?.parse().ok()).expect(line)
+            words.and_then(|it| it.split_whitespace().next()?.parse().ok()).unwrap_or(0)
         }))
     }
 
@@ -170,6 +181,18 @@ impl Process {
         let mut numbers = text.to_str()?.split(' ').flat_map(str::parse::<u64>);
         let (own, unique, version) = (numbers.next()?, numbers.next()?, numbers.next()?);
         Some((own as u32, Parent { unique, version: version as u32 }))
+    }
+
+    /// For the process itself, as it exits.
+    pub fn note_exit(&self, code: i32) -> Option<()> {
+        let [kibibytes] = self.status(["VmHWM:"]).ok()?;
+        symlink(format!("{code} {kibibytes}"), self.note()?.with_extension("exit")).ok()
+    }
+
+    pub fn noted_exit(&self) -> Option<Exit> {
+        let text = fs::read_link(self.note()?.with_extension("exit")).ok()?;
+        let (code, kibibytes) = text.to_str()?.split_once(' ')?;
+        Some(Exit { code: code.parse().ok()?, peak: kibibytes.parse::<u64>().ok()? * 1024 })
     }
 
     /// Tests that run side by side, each in a PID namespace of its own, can have the same numbers.

@@ -3,7 +3,7 @@
 use std::mem::zeroed;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
-use linux::{CLD_CONTINUED, EPERM, c_int, id_t, idtype_t, pid_t, siginfo_t};
+use linux::{CLD_CONTINUED, CLD_EXITED, EPERM, c_int, id_t, idtype_t, pid_t, siginfo_t};
 
 use crate::{Process, Result, returned};
 
@@ -86,12 +86,22 @@ fn has_live_member(group: pid_t) -> Result<bool> {
 ///
 /// For a continued child, `waitid_nocancel` gives `p_contproc` as the PID. `psignal_internal` leaves
 /// that at 0 if the child catches or blocks CONT, and the model always does.
+///
+/// For a child that has exited it gives at least 24 bits of the code, where `wait4` gives 8.
 pub unsafe fn waitid(kind: idtype_t, id: id_t, info: *mut siginfo_t, options: c_int) -> c_int {
     unsafe {
         let result = linux::waitid(kind, id, info, options | linux::WSTOPPED);
         if result == 0 && (*info).si_code == CLD_CONTINUED {
             *info = zeroed();
             (*info).si_code = CLD_CONTINUED;
+        }
+        if result == 0
+            && (*info).si_code == CLD_EXITED
+            && let Some(exit) =
+                Process::find_any((*info).si_pid()).ok().and_then(|it| it.noted_exit())
+        {
+            // libc has no way to set `si_status`, which is the seventh word.
+            info.cast::<c_int>().add(6).write(exit.code & 0x00FF_FFFF);
         }
         result
     }

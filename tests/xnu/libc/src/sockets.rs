@@ -40,7 +40,7 @@ pub unsafe fn getsockopt(
 }
 
 /// `sosend` with `PIPSIZ`: a local stream holds 8 KiB, where Linux's holds 208.
-pub unsafe fn send(socket: c_int, bytes: *const c_void, length: usize, flags: c_int) -> isize {
+pub unsafe fn sendmsg(socket: c_int, message: *const linux::msghdr, flags: c_int) -> isize {
     // Linux doubles it.
     let (room, size): (c_int, _) = (4096, size_of::<c_int>() as socklen_t);
     unsafe {
@@ -51,6 +51,6 @@ pub unsafe fn send(socket: c_int, bytes: *const c_void, length: usize, flags: c_
             (&raw const room).cast(),
             size,
         );
-        linux::send(socket, bytes, length, flags)
+        linux::sendmsg(socket, message, flags)
     }
 }

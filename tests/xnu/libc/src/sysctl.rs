@@ -42,7 +42,7 @@ pub unsafe fn sysctl(
     unsafe { copy_out(reply, buffer, length) }
 }
 
-/// `sysctl_bootsessionuuid`
+/// `sysctl_bootsessionuuid`, and `sysctl_tbfrequency` in kern_mib.c
 pub unsafe fn sysctlbyname(
     name: *const c_char,
     buffer: *mut c_void,
@@ -52,6 +52,7 @@ pub unsafe fn sysctlbyname(
 ) -> c_int {
     let reply = match unsafe { CStr::from_ptr(name) }.to_bytes() {
         b"kern.bootsessionuuid" => fs::read("/proc/sys/kernel/random/boot_id").map_err(errno_of),
+        b"hw.tbfrequency" => Ok(crate::usage::TICK_RATE.to_ne_bytes().into()),
         _ => Err(ENOENT),
     };
     unsafe { copy_out(reply, buffer, length) }

@@ -3,8 +3,12 @@
 //!
 //! `pinsertchild` sets the unique number at a fork and again at each exec, and `proc_reparentlocked`
 //! leaves it alone. So an orphan remembers it until it calls exec. `forkproc` sets the version for good.
+//!
+//! Each process also notes its whole exit code and its own peak of memory, which Linux forgets too.
 
 use std::cell::Cell;
+use std::ffi::{c_int, c_void};
+use std::ptr::null_mut;
 
 use libc::{Parent, Process};
 
@@ -27,6 +31,27 @@ extern "C" fn after_exec() {
         this.note_parent(Parent { unique: present.unique, ..recorded })
     });
     unsafe { libc::pthread_atfork(Some(before_fork), None, Some(in_child)) };
+    unsafe { on_exit(at_exit, null_mut()) };
+}
+
+unsafe extern "C" {
+    fn on_exit(hook: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
+}
+
+extern "C" fn at_exit(code: c_int, _: *mut c_void) {
+    this_process().and_then(|this| this.note_exit(code));
+}
+
+/// Replaces the C library's. It is often called where nothing may allocate, so it notes only a code
+/// that Linux would cut.
+#[unsafe(no_mangle)]
+extern "C" fn _exit(code: c_int) -> ! {
+    if u8::try_from(code).is_err() {
+        at_exit(code, null_mut());
+    }
+    loop {
+        unsafe { libc::syscall(libc::SYS_exit_group, code) };
+    }
 }
 
 extern "C" fn before_fork() {

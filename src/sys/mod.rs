@@ -32,12 +32,14 @@
 //! | `resume(Pid)` | CONT without a descriptor, for a process that we have stopped. |
 //! | `Family::default().children(Pid) -> Result<Vec<Pid>>` | Candidates; may reuse one snapshot. |
 //! | `origin(Pid) -> Result<Option<Origin>>` | POSIX only: its unique number and its parent's. |
-//! | `origins(&[Pid], seen) -> Result<Vec<Origin>>` | Of all, or else of those groups. Empty on Linux. |
-//! | `MarkerPipe` | POSIX only: a pipe that descendants inherit. There is none on Linux. |
+//! | `origins(&[Pid], seen) -> Result<Vec<Origin>>` | Where to search for orphans: all, or else those groups. |
+//! | `MarkerPipe` | POSIX only: a pipe that descendants inherit. |
 //! | `adopt_orphans() -> bool` | POSIX only: become a subreaper, if there is such a thing. |
+//! | `can_adopt_orphans() -> bool` | POSIX only: whether that would succeed. It changes nothing. |
 //! | `has_one_child() -> bool` | POSIX only: true if a quick look shows that. |
 //! | `die_with_parent()`, `rename(&str)` | POSIX only: for a command and a keeper, where possible. |
 //! | `ignores_hangup(Pid) -> bool` | POSIX only. |
+//! | `has_run_exec() -> Result<bool>` | POSIX only: false if this process is a fork that has not. |
 //! | `is_under_nohup() -> bool` | This process ignores HUP. |
 //! | `load(Pid) -> Result<(Duration, bool)>` | Its processor time, and whether it is busy. |
 //! | `zombie_usage(Pid) -> (Duration, u64)` | POSIX only: a child's processor time and peak memory. |
@@ -71,6 +73,8 @@ pub mod posix;
 pub use posix::descriptors::write_stderr;
 #[cfg(unix)]
 pub use posix::lock_file::{keeps_others_from_deleting, let_everyone_read};
+#[cfg(unix)]
+pub use posix::marker_pipe::MarkerPipe;
 #[cfg(unix)]
 pub use posix::socket::{Listener, Stream};
 #[cfg(unix)]

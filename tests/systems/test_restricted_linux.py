@@ -98,7 +98,7 @@ HARMLESS = {
     "pidfd ENOSYS": (no_pidfd, {"pidfd", "unique_numbers"}),
     "pidfd EPERM": (partial(no_pidfd, errno.EPERM), {"pidfd", "unique_numbers"}),
     "pidfd EACCES": (partial(no_pidfd, errno.EACCES), {"pidfd", "unique_numbers"}),
-    "kernel before 5.1": (no_pidfd_at_all, {"pidfd", "unique_numbers"}),
+    "kernel before 5.1": (no_pidfd_at_all, {"pidfd", "pidfd_signals", "unique_numbers"}),
     # In a container, a machine id counts only if its file system is known to be local.
     "no fstatfs": (
         partial(seccomp.refuse, "fstatfs", errno.ENOSYS),
@@ -108,7 +108,7 @@ HARMLESS = {
     "no boot id": (partial(hide, "/proc/sys/kernel/random"), {"boot_id"}),
     "no machine id": (partial(hide, "/etc"), {"machine_id"}),
     "subset=pid": (partial(namespaces.mount, "proc", "/proc", "subset=pid"), {"boot_id"}),
-    "android": (android, {"pidfd", "unique_numbers"}),
+    "android": (android, {"pidfd", "pidfd_signals", "unique_numbers"}),
 }
 BLINDING = {
     "hidepid=1": partial(hidepid, 1),

@@ -9,7 +9,6 @@ use std::path::Path;
 
 use super::proc::{self, optional};
 use super::table::hidden;
-use crate::model::origin::Origin;
 use crate::model::pid::Pid;
 use crate::sys::PerProcess;
 
@@ -27,10 +26,6 @@ pub fn has_children_files() -> bool {
     static FOUND: PerProcess<bool> = PerProcess::new();
     let pid = Pid::current();
     *FOUND.get_or(|| Path::new(&format!("/proc/{pid}/task/{pid}/children")).exists())
-}
-
-pub fn adopt_orphans() -> bool {
-    rustix::process::set_child_subreaper(Some(rustix::process::getpid())).is_ok()
 }
 
 /// A quick look, for a process that has one thread. False also if it cannot be told.
@@ -105,33 +100,4 @@ impl Family {
         };
         Ok(scan.get(&pid.get()).cloned().unwrap_or_default())
     }
-}
-
-/// Linux keeps no record of an orphan's parent. The supervisor adopts every orphan instead.
-pub fn origin(_pid: Pid) -> io::Result<Option<Origin>> {
-    Ok(None)
-}
-
-/// A subreaper needs no pipe to know its descendants by.
-pub enum MarkerPipe {}
-
-impl MarkerPipe {
-    pub fn open() -> Option<Self> {
-        None
-    }
-
-    pub fn descriptor(&self) -> (i32, std::os::fd::BorrowedFd<'_>) {
-        match *self {}
-    }
-
-    pub fn is_held_by(&self, _pid: Pid) -> io::Result<bool> {
-        match *self {}
-    }
-}
-
-pub fn origins(
-    _groups: &[Pid],
-    _seen: &mut std::collections::BTreeSet<Pid>,
-) -> io::Result<Vec<Origin>> {
-    Ok(Vec::new())
 }

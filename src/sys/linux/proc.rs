@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read};
+use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use procfs::ProcError;
@@ -82,4 +83,9 @@ pub fn threads(pid: Pid) -> io::Result<Vec<Pid>> {
 
 pub fn parse_pid(text: &str) -> Option<Pid> {
     Pid::new(text.parse::<i32>().ok()?)
+}
+
+/// The number in a link such as `pipe:[5]`, whose kind is `pipe`.
+pub fn number_in_link(link: &Path, kind: &str) -> Option<u64> {
+    link.to_str()?.strip_prefix(kind)?.strip_prefix(":[")?.strip_suffix(']')?.parse().ok()
 }

@@ -53,6 +53,12 @@ pub fn die_with_parent() {
     let _ = nix::sys::prctl::set_pdeathsig(nix::sys::signal::SIGKILL);
 }
 
+/// It sets the value that is there, and so changes nothing.
+pub(super) fn can_die_with_parent() -> bool {
+    use nix::sys::prctl::{get_pdeathsig, set_pdeathsig};
+    set_pdeathsig(get_pdeathsig().unwrap_or(None)).is_ok()
+}
+
 /// Readable while a blocked signal is pending.
 pub struct Signals(SignalFd);
 

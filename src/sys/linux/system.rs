@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 
 use super::filesystem::FileSystem;
 use super::pidfd::Pidfd;
-use super::proc::{io_error, optional};
+use super::proc::{io_error, number_in_link, optional};
 use crate::model::facts::{INITIAL_NAMESPACE, Os, System, digest};
 use crate::model::pid::Pid;
 use crate::sys::PerProcess;
@@ -23,7 +23,11 @@ fn read() -> io::Result<System> {
     let boot = id(procfs::sys::kernel::random::boot_id().map_err(io_error))?;
     // A gVisor that is too old for a boot id makes up a namespace number for each process.
     let namespace = namespace()?.filter(|inode| *inode >= FIRST_NAMESPACE || boot.is_some());
+    // gVisor makes a new boot id for each mount of `/proc`. With a machine id, a live process
+    // that has another mount would seem to be from before a reboot.
+    let is_gvisor = namespace.is_some_and(|number| number < FIRST_NAMESPACE);
     let machine = match machine_id(namespace == Some(INITIAL_NAMESPACE))? {
+        _ if is_gvisor => None,
         None => wsl_id()?,
         id => id,
     };
@@ -67,14 +71,13 @@ fn id(read: io::Result<String>) -> io::Result<Option<u64>> {
 }
 
 fn namespace() -> io::Result<Option<u64>> {
-    let inode = |path: &str| optional(fs::metadata(path).map(|link| link.ino()));
     // `self` has no namespaces once the main thread has ended. `thread-self` came in Linux 3.17.
     for folder in ["/proc/thread-self/ns", "/proc/self/ns"] {
-        match fs::metadata(format!("{folder}/pid")) {
-            Ok(link) => return Ok(Some(link.ino())),
+        match number_of(&format!("{folder}/pid")) {
+            Ok(number) => return Ok(Some(number)),
             // A kernel that is built without PID namespaces shows only the other kinds.
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                if inode(&format!("{folder}/mnt"))?.is_some() {
+                if optional(fs::metadata(format!("{folder}/mnt")))?.is_some() {
                     return Ok(Some(INITIAL_NAMESPACE));
                 }
             }
@@ -82,4 +85,14 @@ fn namespace() -> io::Result<Option<u64>> {
         }
     }
     optional(Pidfd::open(Pid::current()).and_then(|pidfd| pidfd.namespace()))
+}
+
+/// On Linux the text of a namespace's link and its inode have the same number. On gVisor only the
+/// text is the same for every process.
+fn number_of(link: &str) -> io::Result<u64> {
+    let text = optional(fs::read_link(link))?;
+    match text.and_then(|text| number_in_link(&text, "pid")) {
+        Some(number) => Ok(number),
+        None => Ok(fs::metadata(link)?.ino()),
+    }
 }

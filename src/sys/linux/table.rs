@@ -92,6 +92,12 @@ pub fn tracer() -> io::Result<Option<Pid>> {
     Ok(proc::status_field(&status, "TracerPid:").and_then(proc::parse_pid))
 }
 
+pub fn has_run_exec() -> io::Result<bool> {
+    // The main thread's flag counts: every other thread has it set.
+    const PF_FORKNOEXEC: u32 = 0x40;
+    Ok(super::usage::whole_stat(Pid::current())?.flags & PF_FORKNOEXEC == 0)
+}
+
 /// True also on doubt, which keeps a daemon alive.
 pub fn ignores_hangup(pid: Pid) -> bool {
     super::usage::whole_stat(pid).map_or(true, |stat| stat.sigignore & 1 != 0)

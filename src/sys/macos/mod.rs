@@ -6,7 +6,6 @@ pub mod footprint;
 mod handle;
 mod kernel;
 mod kqueue;
-mod marker_pipe;
 mod origins;
 mod poller;
 mod signals;
@@ -18,8 +17,8 @@ use std::io::{ErrorKind, Result};
 pub use super::non_linux::*;
 pub(super) use anchor::LockAnchor;
 pub use handle::Handle;
+pub(super) use kernel::pipe_handle;
 pub use kernel::start_clock;
-pub use marker_pipe::MarkerPipe;
 pub use origins::{origin, origins};
 pub use poller::{Poller, Registration};
 pub use signals::{Mask, Signals};
@@ -28,7 +27,7 @@ pub(super) use table::live_processes;
 pub use table::{all_pids, cmdline, has_stopped, name, parent, status, tracer, variable};
 pub use {
     channel::{channel_address, peer_of},
-    table::ignores_hangup,
+    table::{has_run_exec, ignores_hangup},
     usage::{load, zombie_usage},
 };
 
@@ -66,6 +65,10 @@ pub fn adopt_orphans() -> bool {
     false
 }
 
+pub fn can_adopt_orphans() -> bool {
+    false
+}
+
 /// Only the whole process table can tell.
 pub fn has_one_child() -> bool {
     false
@@ -91,9 +94,15 @@ pub fn features() -> Vec<Feature> {
         },
         Feature {
             name: "subreaper",
-            available: adopt_orphans(),
+            available: can_adopt_orphans(),
             without: "the supervisor misses an orphan that has lost its parent, its descriptors and its environment",
         },
+        Feature {
+            name: "memory",
+            available: footprint::probe().is_ok(),
+            without: "a start with max_memory is an error",
+        },
+        super::posix::features::channel(),
     ];
     id_features().into_iter().chain(own).collect()
 }

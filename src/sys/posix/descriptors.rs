@@ -10,6 +10,7 @@ use nix::errno::Errno;
 use nix::fcntl::{OFlag, open};
 use nix::sys::stat::{Mode, fstat};
 use nix::unistd::{dup2_stderr, dup2_stdin, dup2_stdout, write};
+use rustix::process::{Resource, getrlimit};
 
 use super::{await_any, await_either};
 
@@ -58,15 +59,43 @@ pub fn close_all_but(kept: &impl AsRawFd) {
 }
 
 fn close_where(is_unwanted: impl Fn(RawFd) -> bool) {
-    let number = |entry: fs::DirEntry| entry.file_name().to_str()?.parse().ok();
-    let open = match fs::read_dir("/dev/fd") {
-        Ok(listing) => Vec::from_iter(listing.flatten().filter_map(number)),
-        Err(_) => Vec::from_iter(0..1024),
-    };
-    for fd in open.into_iter().filter(|fd| is_unwanted(*fd)) {
-        // SAFETY: it was inherited, and nothing in this process uses it again.
-        unsafe { libc::close(fd) };
+    for fd in listed().unwrap_or_else(polled) {
+        if is_unwanted(fd) {
+            // SAFETY: it was inherited, and nothing in this process uses it again.
+            unsafe { libc::close(fd) };
+        }
     }
+}
+
+/// The open descriptors. On Linux `/dev/fd` is only a link, which AWS Lambda lacks.
+fn listed() -> Option<Vec<RawFd>> {
+    let folder = if cfg!(target_os = "macos") { "/dev/fd" } else { "/proc/self/fd" };
+    let mut open = Vec::new();
+    for entry in fs::read_dir(folder).ok()? {
+        open.push(entry.ok()?.file_name().to_str()?.parse().ok()?);
+    }
+    Some(open)
+}
+
+/// Finds the open descriptors without a listing. One `poll` tries many numbers at once. It goes up to
+/// the hard limit, since the soft one may have been lowered after a descriptor was opened.
+fn polled() -> Vec<RawFd> {
+    /// Linux's default ceiling. A limit may be far higher, or infinite.
+    const MOST: u64 = 1 << 20;
+    let limit = getrlimit(Resource::Nofile);
+    let end = limit.maximum.unwrap_or(MOST).min(MOST) as RawFd;
+    // `poll` takes no more entries than the soft limit.
+    let batch = limit.current.unwrap_or(MOST).clamp(1, 1024) as RawFd;
+    let mut open = Vec::new();
+    for first in (0..end).step_by(batch as usize) {
+        let numbers = first..first + batch;
+        let mut asked =
+            Vec::from_iter(numbers.map(|fd| libc::pollfd { fd, events: 0, revents: 0 }));
+        // SAFETY: `asked` has that many entries. If the call fails, every number counts as open.
+        unsafe { libc::poll(asked.as_mut_ptr(), asked.len() as _, 0) };
+        open.extend(asked.iter().filter(|it| it.revents != libc::POLLNVAL).map(|it| it.fd));
+    }
+    open
 }
 
 /// Lets go of stderr if it is a pipe or a socket, whose reader may be waiting for its EOF.

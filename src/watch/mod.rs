@@ -1,5 +1,6 @@
 //! Doing something when a process is gone.
 
+mod forced_exit;
 mod mailbox;
 mod reactor;
 
@@ -8,14 +9,10 @@ use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use crate::model::pid::Pid;
-use crate::model::supervisor::DEFAULT_GRACE;
-use crate::process::Process;
-use crate::process::identity::Detail;
 use crate::process::owner::Lookup;
-use crate::process::tree::{self, Target};
 use crate::process::wait::{self, Deadline, InterruptCheck};
 use crate::sys::{self, Poller, lock};
+use forced_exit::ForcedExit;
 pub use mailbox::Mailbox;
 
 /// What a watch does when it fires, besides waking those who wait for it.
@@ -34,33 +31,13 @@ impl Action {
         code: i32,
         tree: bool,
     ) -> Self {
-        let grace = grace.or(notify.is_none().then_some(Duration::ZERO));
-        Self { notify, exit: grace.map(|grace| ForcedExit { grace, code, tree }) }
-    }
-}
-
-/// Ends this process with the status `code`, a `grace` after the watch has fired.
-#[derive(Clone, Copy)]
-pub struct ForcedExit {
-    grace: Duration,
-    code: i32,
-    /// End this process's descendants first.
-    tree: bool,
-}
-
-impl ForcedExit {
-    fn run(self) -> ! {
-        // The main thread may exit when it sees its children end, which must not save the rest.
-        let hold = self.tree.then(sys::hold_exit).flatten();
-        if self.tree
-            && let Ok(this) = Process::open(Pid::current(), Detail::Unique)
-        {
-            let _ =
-                tree::terminate(Target::trees(vec![&this], &[], Some(DEFAULT_GRACE)), &mut || {
-                    Ok(())
-                });
-        }
-        sys::force_exit(self.code, hold)
+        let exit = match (grace, &notify) {
+            (Some(grace), _) => Some(ForcedExit::after(grace, code, tree)),
+            (None, Some(_)) => None,
+            (None, None) if tree => Some(ForcedExit::after(Duration::ZERO, code, tree)),
+            (None, None) => Some(ForcedExit::after_term_if_caught(code)),
+        };
+        Self { notify, exit }
     }
 }
 

@@ -5,7 +5,8 @@ use std::io;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::{self, JoinHandle};
 
-use super::{FIRED, ForcedExit, Watch};
+use super::forced_exit::{ForcedExit, TIME_AFTER_TERM, send_term_if_caught};
+use super::{FIRED, Watch};
 use crate::process::owner::Subject;
 use crate::process::wait::{Deadline, soonest};
 use crate::sys::{self, POLL_INTERVAL, PerProcess, Poller, Registration, lock};
@@ -16,7 +17,7 @@ struct Followed {
     registration: Option<Registration>,
 }
 
-/// Everything in it is keyed by a watch's token.
+/// Its collections are keyed by a watch's token.
 #[derive(Default)]
 struct Reactor {
     followed: BTreeMap<u64, Followed>,
@@ -24,6 +25,9 @@ struct Reactor {
     polled: BTreeSet<u64>,
     /// The watches that have fired, and are to end this process at that time.
     exits: BTreeMap<u64, (Deadline, ForcedExit)>,
+    /// The exit that follows the TERM which a watch has sent. It belongs to no watch, so that a
+    /// handler which unwinds through `with getppid_watch():` does not call it off.
+    exit_after_term: Option<(Deadline, ForcedExit)>,
     worker: Option<(Arc<Poller>, JoinHandle<()>)>,
 }
 
@@ -46,8 +50,13 @@ pub fn follow(subject: Subject, watch: &Arc<Watch>) -> io::Result<()> {
 
 pub fn fire_now(watch: &Watch) -> io::Result<()> {
     let mut reactor = reactor();
-    if watch.action.exit.is_some_and(|exit| !exit.grace.is_zero()) {
-        reactor.poller()?.wake();
+    if let Some(exit) = watch.action.exit {
+        // Only the thread can keep the time until a later exit.
+        match reactor.poller() {
+            Ok(poller) => poller.wake(),
+            Err(_) if exit.grace.is_zero() => exit.run(),
+            Err(error) => return Err(error),
+        }
     }
     reactor.fire(watch);
     Ok(())
@@ -83,7 +92,12 @@ impl Reactor {
 
     /// Takes the thread out of service if there is nothing left for it to do.
     fn retire(&mut self) -> Option<(Arc<Poller>, JoinHandle<()>)> {
-        self.worker.take_if(|_| self.followed.is_empty() && self.exits.is_empty())
+        let is_idle = self.followed.is_empty() && self.pending_exits().next().is_none();
+        if is_idle { self.worker.take() } else { None }
+    }
+
+    fn pending_exits(&self) -> impl Iterator<Item = &(Deadline, ForcedExit)> {
+        self.exits.values().chain(&self.exit_after_term)
     }
 
     fn unfollow(&mut self, token: u64) -> Option<Arc<Watch>> {
@@ -104,12 +118,27 @@ impl Reactor {
     }
 
     fn fire(&mut self, watch: &Watch) {
-        if let (true, Some(exit)) = (watch.settle(FIRED), watch.action.exit) {
-            if exit.grace.is_zero() {
-                exit.run();
-            }
+        let was_active = watch.settle(FIRED);
+        let (true, Some(exit)) = (was_active, watch.action.exit) else { return };
+        if exit.offers_term {
+            self.exit_with_term(exit);
+        } else if exit.grace.is_zero() {
+            exit.run();
+        } else {
             self.exits.insert(watch.token, (Deadline::after(exit.grace), exit));
         }
+    }
+
+    /// However many watches fire, TERM is sent once: many programs take a second one as "quit now".
+    fn exit_with_term(&mut self, exit: ForcedExit) {
+        if self.exit_after_term.is_some() {
+            return;
+        }
+        let was_sent = send_term_if_caught();
+        if !was_sent {
+            exit.run();
+        }
+        self.exit_after_term = Some((Deadline::after(TIME_AFTER_TERM), exit));
     }
 
     /// An event from the poller is only a reason to look. If the process turns out to be alive, the
@@ -136,14 +165,14 @@ fn run(poller: &Arc<Poller>) {
             next_poll = Deadline::after(POLL_INTERVAL);
         }
         ready.into_iter().for_each(|token| reactor.look_at(token));
-        if let Some((_, exit)) = reactor.exits.values().find(|(when, _)| when.has_passed()) {
+        if let Some((_, exit)) = reactor.pending_exits().find(|(when, _)| when.has_passed()) {
             exit.run();
         }
         if reactor.retire().is_some() {
             return;
         }
         let polling = next_poll.left().filter(|_| !reactor.polled.is_empty());
-        let timeout = soonest(reactor.exits.values().map(|(when, _)| when.left()).chain([polling]));
+        let timeout = soonest(reactor.pending_exits().map(|(when, _)| when.left()).chain([polling]));
         drop(reactor);
         ready = poller.wait(timeout);
     }

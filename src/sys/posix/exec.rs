@@ -1,7 +1,8 @@
 //! Replacing a child of the supervisor with a command.
 #![allow(unsafe_code)]
 
-use std::ffi::{CString, OsStr, OsString, c_char};
+use std::cell::Cell;
+use std::ffi::{CStr, CString, OsStr, OsString, c_char};
 use std::os::unix::ffi::OsStrExt;
 use std::{env, io, ptr};
 
@@ -17,13 +18,18 @@ pub fn set_variable(name: &str, value: &str) {
     unsafe { env::set_var(name, value) };
 }
 
+const SHELL: &CStr = if cfg!(target_os = "android") { c"/system/bin/sh" } else { c"/bin/sh" };
+
 /// A command that is ready for its exec, which then allocates nothing.
+///
+/// The search is our own, since musl's `execvp` runs no script that lacks `#!`.
 pub struct Program {
-    words: Vec<CString>,
-    /// Points into `words`, and ends with a null.
-    argv: Vec<*const c_char>,
-    /// The files to try in turn. `None` leaves the search to the C library.
-    paths: Option<Vec<CString>>,
+    _words: Vec<CString>,
+    /// `SHELL`, then pointers into `_words`, then a null. The command's own `argv` starts at 1.
+    argv: Vec<Cell<*const c_char>>,
+    /// The files to try in turn.
+    paths: Vec<CString>,
+    is_like_subprocess: bool,
 }
 
 impl Program {
@@ -32,37 +38,48 @@ impl Program {
     /// same choice of error.
     pub fn new(command: &[OsString], executable: Option<&OsStr>) -> io::Result<Self> {
         let words: Vec<_> = command.iter().map(c_string).collect::<Result<_, _>>()?;
-        let argv = words.iter().map(|word| word.as_ptr()).chain([ptr::null()]).collect();
-        let search = |name: &OsStr| {
-            let path = match name.as_bytes().contains(&b'/') {
-                true => OsString::new(),
-                false => env::var_os("PATH").unwrap_or("/bin:/usr/bin".into()),
-            };
-            env::split_paths(&path).map(|folder| c_string(folder.join(name))).collect()
-        };
-        Ok(Self { words, argv, paths: executable.map(search).transpose()? })
+        let mut argv = vec![Cell::new(SHELL.as_ptr())];
+        argv.extend(words.iter().map(|word| Cell::new(word.as_ptr())));
+        argv.push(Cell::new(ptr::null()));
+
+        let is_like_subprocess = executable.is_some();
+        let name = executable.unwrap_or(&command[0]);
+        let mut paths = Vec::new();
+        if name.as_bytes().contains(&b'/') || (name.is_empty() && !is_like_subprocess) {
+            paths.push(c_string(name)?);
+        } else {
+            let folders = env::var_os("PATH").unwrap_or("/bin:/usr/bin".into());
+            for folder in env::split_paths(&folders) {
+                paths.push(c_string(folder.join(name))?);
+            }
+        }
+        Ok(Self { _words: words, argv, paths, is_like_subprocess })
     }
 
-    /// The bytes of stack that `exec` may need. For a shell script, `execvp` copies `argv` there.
+    /// The bytes of stack that `exec`, and what prepares for it, may need.
     pub fn stack_size(&self) -> usize {
-        64 * 1024 + size_of_val(self.argv.as_slice())
+        64 * 1024
     }
 
     /// Returns only if it fails.
     pub fn exec(&self) -> io::Error {
-        let Some(paths) = &self.paths else {
-            // SAFETY: each string ends in a NUL, and `argv` in a null.
-            unsafe { libc::execvp(self.words[0].as_ptr(), self.argv.as_ptr()) };
-            return io::Error::last_os_error();
-        };
         let mut chosen = Errno::ENOENT;
-        for path in paths {
-            // SAFETY: as above.
-            unsafe { libc::execv(path.as_ptr(), self.argv.as_ptr()) };
+        for path in &self.paths {
+            let error = execv(path, &self.argv[1..]);
+            if error == Errno::ENOEXEC && !self.is_like_subprocess {
+                self.argv[1].set(path.as_ptr());
+                return execv(SHELL, &self.argv).into();
+            }
             if matches!(chosen, Errno::ENOENT | Errno::ENOTDIR) {
-                chosen = Errno::last();
+                chosen = error;
             }
         }
         chosen.into()
     }
+}
+
+fn execv(path: &CStr, argv: &[Cell<*const c_char>]) -> Errno {
+    // SAFETY: a `Cell` has the layout of its value. Each string ends in a NUL, and `argv` in a null.
+    unsafe { libc::execv(path.as_ptr(), argv.as_ptr().cast()) };
+    Errno::last()
 }

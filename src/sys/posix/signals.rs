@@ -24,16 +24,40 @@ pub fn signal_number(value: &Value<'_>) -> Option<i32> {
         let name = value.text()?.to_ascii_uppercase();
         let name = name.strip_prefix("SIG").unwrap_or(&name);
         #[cfg(not(target_os = "macos"))]
-        for (prefix, base) in [("RTMIN", libc::SIGRTMIN()), ("RTMAX", libc::SIGRTMAX())] {
-            if let Some(offset) = name.strip_prefix(prefix) {
-                let offset =
-                    if offset.starts_with(['+', '-']) { offset } else { &format!("+0{offset}") };
-                return base.checked_add(offset.parse().ok()?).filter(|it| *it >= libc::SIGRTMIN());
-            }
+        if name.starts_with("RT") {
+            return real_time_signal(name);
         }
         format!("SIG{name}").parse::<Signal>().ok().map(|signal| signal as i32)
     };
     value.pid().map(Pid::get).or_else(by_name).filter(|number| *number <= LAST)
+}
+
+/// From a name such as `RTMIN+3`.
+#[cfg(not(target_os = "macos"))]
+fn real_time_signal(name: &str) -> Option<i32> {
+    let first = first_real_time_signal();
+    let (base, offset) = match name.split_at_checked(5)? {
+        ("RTMIN", offset) => (first, offset),
+        ("RTMAX", offset) => (libc::SIGRTMAX(), offset),
+        _ => return None,
+    };
+    let offset = if offset.starts_with(['+', '-']) { offset } else { &format!("+0{offset}") };
+    base.checked_add(offset.parse().ok()?).filter(|number| *number >= first)
+}
+
+/// RTMIN is 34 under glibc and 35 under musl. The released executable is linked with musl wherever
+/// it runs, so it asks which library the machine's own programs use, as the shell's loader shows.
+#[cfg(not(target_os = "macos"))]
+fn first_real_time_signal() -> i32 {
+    use std::io::Read;
+
+    if !cfg!(target_env = "musl") {
+        return libc::SIGRTMIN();
+    }
+    let mut header = [0; 4096];
+    let _ = std::fs::File::open("/bin/sh").and_then(|mut shell| shell.read(&mut header));
+    let is_musl = memchr::memmem::find(&header, b"/ld-musl-").is_some();
+    if is_musl { libc::SIGRTMIN() } else { 34 }
 }
 
 pub fn with_signals_blocked<T>(work: impl FnOnce() -> T) -> T {

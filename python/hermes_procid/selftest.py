@@ -139,6 +139,15 @@ def run_with_a_stop(folder: str) -> None:
         expect(False, "a stop was taken for an exit")
 
 
+def run_with_a_wide_status(folder: str) -> None:
+    """macOS reports more bits of an exit code to the keeper than it does to `subprocess`."""
+    for code in (-1, 256):
+        argv = [*PYTHON, f"import sys; sys.exit({code})"]
+        ours, plain = hp.run(argv, timeout=PATIENCE), subprocess.run(argv)
+        statuses = {ours.returncode, ours.outcome.returncode}
+        expect(statuses == {plain.returncode}, f"exit({code}) gave {statuses}")
+
+
 def run(argv: list[str], **options: object) -> tuple[list[int], dict[int, str]]:
     """Return the PIDs that the command prints, and the fate of each leftover that is reported."""
     options = {"timeout": PATIENCE, "linger": 0} | options
@@ -182,6 +191,7 @@ CHECKS: dict[str, Callable[[str], None]] = {
     'run, leftovers="wait"': run_waiting,
     'run, leftovers="end"': run_ending,
     **({"run, an orphan": run_with_an_orphan, "run, a stop": run_with_a_stop} if POSIX else {}),
+    "run, an exit code": run_with_a_wide_status,
     "Popen": popen,
     "PID file": pid_file,
 }

@@ -81,7 +81,7 @@ def test_a_process_and_its_observer_agree(actor):
 def test_marker_holds_the_namespace_and_the_pidfs_inode(sleeper):
     parts = _marker_parts(hp.process_marker(sleeper.pid))
     assert parts["pid"] == sleeper.pid
-    assert parts["namespace"] == os.stat("/proc/self/ns/pid").st_ino
+    assert parts["namespace"] == int(os.readlink("/proc/self/ns/pid")[5:-1])
     if has_pidfs():
         with open(libc.pidfd_open(sleeper.pid), "rb", buffering=0) as pidfd:
             assert parts["unique"] == os.fstat(pidfd.fileno()).st_ino

@@ -18,7 +18,9 @@ from .forks import fork
 
 # For tests that are meant for every system, but whose signals must not get out on Linux.
 contained = (
-    pytest.mark.isolated if sys.platform == "linux" else pytest.mark.skipif(False, reason="")
+    pytest.mark.isolated("and without them on other systems")
+    if sys.platform == "linux"
+    else pytest.mark.skipif(False, reason="")
 )
 every_kernel = pytest.mark.usefixtures("kernel")
 

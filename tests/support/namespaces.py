@@ -1,5 +1,6 @@
 """Private Linux namespaces, and the faults that can be staged only inside them."""
 
+import errno
 import os
 import re
 import shutil
@@ -41,7 +42,11 @@ def furnish(folder):
     _real_stat = Path("/proc/stat").read_text()
     with socket.socket() as any_socket:
         request = struct.pack("16sH22x", b"lo", _IFF_UP)
-        libc.call("ioctl", any_socket.fileno(), _SIOCSIFFLAGS, request)
+        try:
+            libc.call("ioctl", any_socket.fileno(), _SIOCSIFFLAGS, request)
+        except OSError as error:
+            if error.errno != errno.ENOTTY:  # gVisor's loopback is always up.
+                raise
 
 
 def mount(kind, target, options=""):

@@ -306,3 +306,11 @@ def test_a_closed_kqueue_does_not_make_the_watching_thread_spin(actor, sleeper):
     assert actor(code) < 0.1
     sleeper.kill()
     assert actor("watch.wait()")
+
+
+@pytest.mark.parametrize("code", [-1, 256, 257, 1 << 24])
+def test_an_exit_code_has_eight_bits_as_under_subprocess(code):
+    argv = python(f"import sys; sys.exit({code})")
+    done = hp.run(argv)
+    assert (done.returncode, done.outcome.returncode) == (code & 255, code & 255)
+    assert subprocess.call(argv) == subprocess.call(hp.contained(argv)) == code & 255

@@ -31,9 +31,9 @@ def test_with_a_broken_package_every_check_fails_and_nothing_is_left(tmp_path):
         import hermes_procid as hp
         from hermes_procid import selftest
 
-        def run(argv, stdout, timeout, **options):
+        def run(argv, timeout, stdout=None, **options):
             done = subprocess.run(argv, stdout=stdout, timeout=timeout)
-            done.outcome = types.SimpleNamespace(leftovers=())
+            done.outcome = types.SimpleNamespace(leftovers=(), returncode=None)
             return done
 
         hp.run, hp.is_gone, hp.PidFile.holder = run, lambda *_: False, lambda _: None

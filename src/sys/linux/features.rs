@@ -58,5 +58,5 @@ fn shows_ignored_signals() -> bool {
 
 /// Asking takes no lock, and any file will do.
 fn has_byte_locks() -> bool {
-    File::open("/dev/null").and_then(|file| byte_lock::get(&file, 0)).is_ok()
+    File::open("/").and_then(|folder| byte_lock::get(&folder, 0)).is_ok()
 }

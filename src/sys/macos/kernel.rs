@@ -2,7 +2,7 @@
 //! such process" cannot be told from a refusal, and it has neither flavour 17 nor `KERN_PROCARGS2`.
 #![allow(unsafe_code)]
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{CStr, c_int, c_void};
 use std::io::{Error, ErrorKind, Result};
 use std::mem::offset_of;
 use std::ptr::null_mut;
@@ -149,7 +149,16 @@ pub fn start_clock() -> u64 {
 }
 
 pub fn boot_session_uuid() -> Result<Vec<u8>> {
-    let name = c"kern.bootsessionuuid";
+    sysctl_by_name(c"kern.bootsessionuuid")
+}
+
+/// How many of the kernel's ticks make a second.
+pub fn tick_rate() -> Option<u64> {
+    let reply = sysctl_by_name(c"hw.tbfrequency").ok()?;
+    Some(u64::from_ne_bytes(reply.try_into().ok()?)).filter(|rate| *rate > 0)
+}
+
+fn sysctl_by_name(name: &CStr) -> Result<Vec<u8>> {
     // SAFETY: `name` ends in a NUL, and `fill` gives `*length` writable bytes.
     fill(64, |buffer, length| unsafe {
         libc::sysctlbyname(name.as_ptr(), buffer, length, null_mut(), 0)

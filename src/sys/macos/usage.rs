@@ -9,7 +9,9 @@ use libproc::libproc::task_info::TaskInfo;
 use libproc::libproc::thread_info::ThreadInfo;
 use nix::errno::Errno;
 
+use super::kernel;
 use crate::model::pid::Pid;
+use crate::sys::PerProcess;
 
 /// Its processor time, with that of the children that it has reaped, and whether one of its threads
 /// is running or is waiting for a processor or a disk.
@@ -35,15 +37,25 @@ pub(super) fn usage(pid: Pid) -> Result<libc::rusage_info_v4> {
     }
 }
 
-/// The kernel counts in ticks, which are nanoseconds only on Intel.
-#[allow(deprecated, reason = "libc points to a crate that we would need for this one call")]
 pub(super) fn processor_time(usage: &libc::rusage_info_v4) -> Duration {
-    let mut tick = libc::mach_timebase_info { numer: 1, denom: 1 };
-    // SAFETY: the pointer is to a `mach_timebase_info`.
-    unsafe { libc::mach_timebase_info(&mut tick) };
     let own = usage.ri_user_time + usage.ri_system_time;
     let ticks = own + usage.ri_child_user_time + usage.ri_child_system_time;
-    Duration::from_nanos(ticks) * tick.numer / tick.denom
+    let nanoseconds = u128::from(ticks) * 1_000_000_000 / u128::from(ticks_per_second());
+    Duration::from_nanos(nanoseconds as u64)
+}
+
+/// Under Rosetta `mach_timebase_info` describes the emulated processor, while the kernel counts the
+/// real one's ticks. So that call serves only where a sandbox refuses the `sysctl`.
+#[allow(deprecated, reason = "libc points to a crate that we would need for this one call")]
+fn ticks_per_second() -> u64 {
+    static RATE: PerProcess<u64> = PerProcess::new();
+    let by_time_base = || {
+        let mut tick = libc::mach_timebase_info { numer: 1, denom: 1 };
+        // SAFETY: the pointer is to a `mach_timebase_info`.
+        unsafe { libc::mach_timebase_info(&mut tick) };
+        1_000_000_000 * u64::from(tick.denom) / u64::from(tick.numer)
+    };
+    *RATE.get_or(|| kernel::tick_rate().unwrap_or_else(by_time_base))
 }
 
 fn is_busy(pid: i32) -> Option<bool> {

@@ -76,7 +76,8 @@ fn wait(among: Among, flags: libc::c_int) -> io::Result<Option<(Pid, Change)>> {
         (info.si_pid(), info.si_status(), info.si_code)
     };
     let change = match code {
-        libc::CLD_EXITED => Change::Ended(Ending::Exited(status)),
+        // macOS gives more bits here than the 8 that `waitpid`, and so `subprocess`, gives.
+        libc::CLD_EXITED => Change::Ended(Ending::Exited(status & 0xFF)),
         libc::CLD_KILLED | libc::CLD_DUMPED => Change::Ended(Ending::Signalled(status)),
         libc::CLD_STOPPED => Change::Stopped(status),
         libc::CLD_CONTINUED => Change::Continued,

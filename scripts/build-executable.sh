@@ -9,8 +9,14 @@ export CARGO_PROFILE_RELEASE_OPT_LEVEL=s CARGO_PROFILE_RELEASE_PANIC=abort
 # The standard library is compiled here. This list leaves out its reader of debug information,
 # for which a stripped executable has no use.
 export CARGO_UNSTABLE_BUILD_STD_FEATURES=optimize_for_size
-# At a fixed address there is nothing to relocate, so all keepers share those pages too.
-export RUSTFLAGS="-Crelocation-model=static -Clink-self-contained=no -Clinker=$ROOT/scripts/zig-linker.sh"
+flags=(
+    # At a fixed address there is nothing to relocate, so all keepers share those pages too.
+    -Crelocation-model=static
+    -Cforce-unwind-tables=no
+    -Clink-self-contained=no "-Clinker=$ROOT/scripts/zig-linker.sh"
+)
+CARGO_ENCODED_RUSTFLAGS=$(IFS=$'\x1f' && echo "${flags[*]}")
+export CARGO_ENCODED_RUSTFLAGS
 
 for processor; do
     target=$processor-unknown-linux-musl

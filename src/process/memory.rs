@@ -278,3 +278,34 @@ pub fn descendants(roots: &[Pid], skipped: Option<Pid>) -> Vec<Pid> {
     }
     found
 }
+
+#[cfg(all(test, unix))]
+mod tests {
+    use super::*;
+
+    fn step_when_due(meter: &mut MemoryMeter, members: Vec<Pid>) -> bool {
+        std::thread::sleep(meter.time_to_next_step());
+        meter.step(|| members)
+    }
+
+    #[test]
+    fn a_long_sample_is_left_unfinished_so_that_the_keeper_can_answer() {
+        let mut meter = MemoryMeter::new(1).unwrap();
+        step_when_due(&mut meter, vec![Pid::current(); 200_000]);
+        assert!(matches!(meter.phase, Phase::Surveying { .. }));
+        assert_eq!(meter.time_to_next_step(), Duration::ZERO);
+    }
+
+    #[test]
+    fn a_process_counts_only_if_it_is_still_a_member_after_its_first_reading() {
+        for (later, is_over) in [(vec![Pid::current()], true), (Vec::new(), false)] {
+            let mut meter = MemoryMeter::new(1).unwrap();
+            // Other tests make page faults, which are set against this.
+            let _held = std::hint::black_box(vec![1_u8; 64 << 20]);
+            while !matches!(meter.phase, Phase::Relisting { .. }) {
+                assert!(!step_when_due(&mut meter, vec![Pid::current()]));
+            }
+            assert_eq!(step_when_due(&mut meter, later), is_over);
+        }
+    }
+}

@@ -1,4 +1,4 @@
-"""The executable acts alike with glibc and with musl, which a release's wheels have on any Linux."""
+"""The executable acts alike with glibc and with musl, which the released Linux wheels hold."""
 
 import errno
 import signal

@@ -172,7 +172,8 @@ fn run(poller: &Arc<Poller>) {
             return;
         }
         let polling = next_poll.left().filter(|_| !reactor.polled.is_empty());
-        let timeout = soonest(reactor.pending_exits().map(|(when, _)| when.left()).chain([polling]));
+        let timeout =
+            soonest(reactor.pending_exits().map(|(when, _)| when.left()).chain([polling]));
         drop(reactor);
         ready = poller.wait(timeout);
     }

@@ -2,9 +2,6 @@
 
 import contextlib
 import fcntl
-import hashlib
-import platform
-import re
 import shutil
 import subprocess
 import sys
@@ -14,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+import hermes_procid
 from support.checkout import ROOT
 
 VERSIONS = ["0.18.2", "0.19.0"]
@@ -36,60 +34,38 @@ class Install:
 
 
 def untouched(version):
-    """Return Hermes as it comes from PyPI, with our newest wheel installed beside it."""
+    """Return Hermes as it comes from PyPI."""
     script = ROOT / "scripts" / "hermes_env.py"
-    install = Install(Path(_run(sys.executable, script, version).decode().strip()))
-    pattern = f"*linux*_{platform.machine()}.whl"
-    wheels = [*ROOT.glob(f"dist/{pattern}"), *ROOT.glob(f"dist/quick/{pattern}")]
-    assert wheels, "there is no wheel in dist/: run `make build`"
-    wheel = max(wheels, key=lambda path: path.stat().st_mtime)
-    digest = hashlib.sha256(wheel.read_bytes()).hexdigest()
-    installed = install.env / "wheel.sha256"
-    with _locked(install.env / "wheel.lock"):
-        if not installed.exists() or installed.read_text() != digest:
-            _run(install.python, "-m", "pip", "install", "--force-reinstall", "--no-index", wheel)
-            installed.write_text(digest)
-    return install
+    return Install(Path(_run(sys.executable, script, version).decode().strip()))
 
 
 def adopted(original, env):
-    """Return, at `env`, a copy of Hermes that `--apply` has changed."""
+    """Return, at `env`, a copy of Hermes that `--apply` has changed.
 
-    def adopt(tree):
-        command = [sys.executable, "-m", "hermes_procid.adopt", tree]
-        diff = _run(*command)
-        _run(*command, "--apply")
-        return diff
-
-    return _patched_copy(original, env, adopt)
-
-
-def ported(original, env):
-    """Return, at `env`, a copy of Hermes with the diffs that docs/hermes.md shows."""
-
-    def port(tree):
-        manual = (ROOT / "docs/hermes.md").read_bytes()
-        diff = b"".join(re.findall(rb"^```diff\n(.*?)^```$", manual, re.M | re.S))
-        _run("patch", "-p1", "--fuzz=0", input=diff, cwd=tree)
-        return diff
-
-    return _patched_copy(original, env, port)
-
-
-def _patched_copy(original, env, patch):
-    """Copy Hermes without its dependencies, which it borrows. `patch(tree)` returns its diff."""
+    It borrows its dependencies from `original`, and the library from this interpreter.
+    """
     install = Install(env)
     diff = env / "adoption.diff"
     with _locked(env.with_name(env.name + ".lock")):
         if not diff.exists():
             venv.create(env, clear=True, symlinks=True)
+            (env / "library").mkdir()
+            (env / "library/hermes_procid").symlink_to(Path(hermes_procid.__file__).parent)
+            (install.tree / "_library.pth").write_text(f"{env / 'library'}\n")
             (install.tree / "dependencies.pth").write_text(f"{original.tree}\n")
-            (record,) = original.tree.glob("hermes_agent-*.dist-info/RECORD")
-            for name in {line.split(",")[0].split("/")[0] for line in record.open()} - {".."}:
-                copy = shutil.copytree if (original.tree / name).is_dir() else shutil.copy2
-                copy(original.tree / name, install.tree / name)
-            diff.write_bytes(patch(install.tree))
+            _copy_hermes(original.tree, install.tree)
+            command = [sys.executable, "-m", "hermes_procid.adopt", install.tree]
+            printed = _run(*command)
+            _run(*command, "--apply")
+            diff.write_bytes(printed)
     return install
+
+
+def _copy_hermes(source, target):
+    (record,) = source.glob("hermes_agent-*.dist-info/RECORD")
+    for name in {line.split(",")[0].split("/")[0] for line in record.open()} - {".."}:
+        copy = shutil.copytree if (source / name).is_dir() else shutil.copy2
+        copy(source / name, target / name)
 
 
 @contextlib.contextmanager

@@ -99,6 +99,15 @@ def test_result_has_nothing_left_over(old, new):
 
 
 @both_versions
+def test_result_names_no_signal_that_windows_lacks_without_a_guard(new):
+    """Hermes's CI refuses such a line, even in a branch that only POSIX takes."""
+    added = re.findall(r"^\+.*", (new.env / "adoption.diff").read_text(), re.M)
+    posix_only = [line for line in added if re.search(r"signal\.SIG(?!TERM|INT|_)", line)]
+    assert posix_only
+    assert all("hasattr(signal," in line for line in posix_only)
+
+
+@both_versions
 def test_create_time_is_left_only_in_metrics(new):
     files = (path for path in new.tree.glob("**/*.py") if b"create_time" in path.read_bytes())
     assert {path.name for path in files} == {"web_server.py", "plugin_api.py"}

@@ -62,10 +62,11 @@ def test_only_limits_the_diff(root):
 
 
 @pytest.mark.isolated
-@last_version  # The script of 0.18.2 needs its own arguments.
-def test_reconnect_works_under_the_untouched_watchdog(old, new, tmp_path):
-    namespaces.bind(old.tree / WATCHDOG, new.tree / WATCHDOG)
-    hermes = Hermes(new, tmp_path)
+def test_reconnect_works_under_the_untouched_watchdog(new, root):
+    assert run(root, "--apply", "--only", "reconnect")[0] == 0
+    for path in (WATCHDOG, "tools/mcp_tool.py"):
+        namespaces.bind(root / path, new.tree / path)
+    hermes = Hermes(new, root / "home")
     hermes.connect("one")
     first = hermes.ask("one")
     hermes.ask("one", "start_child", new_session=False, holds_stdin=True)

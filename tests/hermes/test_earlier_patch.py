@@ -15,7 +15,7 @@ MAIN = "hermes_cli/main.py"
 @pytest.mark.parametrize(
     ("path", "ours", "theirs"),
     [
-        (WATCHDOG, "grace=1.5", "grace=3"),
+        (WATCHDOG, "launcher=True, ", ""),
         (WORKER, "join(0.5)", "join(1)"),
         (STATUS, "process_records.own_marker()", "_own_marker()"),
         ("tools/mcp_tool.py", "exits > 1", "exits > 8"),

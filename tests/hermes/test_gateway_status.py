@@ -64,6 +64,14 @@ def test_start_time_alone_does_not_let_a_stranger_hold_a_lock(old, new, tmp_path
     assert Hermes(new, tmp_path)("take_lock")
 
 
+def test_gateway_that_a_restart_has_become_keeps_a_lock_without_a_marker(old, new, tmp_path):
+    argv = [new.python, "-c", "input()", "hermes", "gateway", "restart"]
+    gateway = subprocess.Popen(argv, stdin=subprocess.PIPE)
+    locked_by(old, tmp_path)
+    edit_lock(tmp_path, pid=gateway.pid, start_time=None)
+    assert not Hermes(new, tmp_path)("take_lock")
+
+
 def test_marker_outranks_the_command_line(new, tmp_path):
     holder, taker = locked_by(new, tmp_path), Hermes(new, tmp_path)
     assert not taker("take_lock")

@@ -25,11 +25,15 @@ def connected(install, home, *args, **config):
     return hermes
 
 
-@pytest.mark.parametrize("new_session", [False, True], ids=["in its group", "detached"])
-def test_server_is_killed_while_a_helper_holds_its_output(new, tmp_path, new_session):
+@pytest.mark.parametrize(
+    ("new_session", "holds_stdin"),
+    [(False, False), (True, False), (True, True)],
+    ids=["in its group", "detached", "detached with its input"],
+)
+def test_server_is_killed_while_a_helper_holds_its_output(new, tmp_path, new_session, holds_stdin):
     hermes, ledger = connected(new, tmp_path), tmp_path / "ledger"
     first = hermes.ask("one")
-    hermes.ask("one", "start_child", new_session=new_session)
+    hermes.ask("one", "start_child", new_session=new_session, holds_stdin=holds_stdin)
     sent = hermes("start_call", "one", "pay", ledger=ledger, then="hang")
     wait_until(lambda: payments(ledger))
     kill(first)
@@ -89,7 +93,7 @@ def test_servers_own_error_is_shown_whatever_its_words(new, tmp_path):
     for message, code in [
         ("Connection closed", -32000),
         ("database: broken pipe", -32603),
-        ("Session terminated", 32600),
+        ("session 12: end of file", -32603),
     ]:
         refuse_with(tmp_path, message, code)
         # Only one call is refused, so a second one would succeed.
@@ -97,6 +101,35 @@ def test_servers_own_error_is_shown_whatever_its_words(new, tmp_path):
             "error": f"MCP call failed: McpError: {message}"
         }
         assert hermes.ask("one") == server
+
+
+@both_versions
+def test_call_is_sent_once_more_if_a_bridge_refuses_its_session(old, new, tmp_path):
+    for name, install in {"old": old, "new": new}.items():
+        home = tmp_path / name
+        hermes = connected(install, home, "--refuse", home / "error", "--stuck")
+        for message in ("Session not found", "Invalid params: Invalid or expired session"):
+            bridge = hermes.ask("one")
+            refuse_with(home, message)
+            assert hermes.ask("one") != bridge
+
+
+def test_second_attempt_that_is_lost_has_an_unknown_outcome(new, tmp_path):
+    hermes, ledger = connected(new, tmp_path, "--refuse", tmp_path / "error"), tmp_path / "ledger"
+    refuse_with(tmp_path, "Session not found")
+    answer = hermes("call_tool", "one", "pay", ledger=ledger, then="exit")
+    assert "outcome is unknown" in answer["error"]
+    assert payments(ledger) == 1
+
+
+def test_bridge_that_keeps_reporting_a_closed_connection_is_restarted(new, tmp_path):
+    """Its error does not show that the call has not run. The third would open the breaker."""
+    hermes = connected(new, tmp_path, "--refuse", tmp_path / "error", "--stuck")
+    bridge = hermes.ask("one")
+    refuse_with(tmp_path, "Transport is closed")
+    for _ in range(2):
+        assert hermes("call_tool", "one", "pid")["error"].endswith("Transport is closed")
+    assert hermes.ask("one") != bridge
 
 
 def test_servers_last_error_before_its_exit_is_shown(new, tmp_path):
@@ -115,7 +148,7 @@ def start_http_server(install, transport="--http"):
     return server
 
 
-def test_http_call_is_retried_only_if_the_server_has_forgotten_the_session(old, new, tmp_path):
+def test_http_call_is_sent_again_only_if_the_server_refuses_its_session(old, new, tmp_path):
     server, ledger = start_http_server(old), tmp_path / "ledger"
     clients = [Hermes(install, tmp_path) for install in (old, new)]
     for hermes in clients:
@@ -125,12 +158,13 @@ def test_http_call_is_retried_only_if_the_server_has_forgotten_the_session(old, 
     server = start_http_server(old)
     assert [hermes.ask("web") for hermes in clients] == [server.pid] * 2
 
-    for hermes, calls in zip(clients, [2, 1], strict=True):
-        ledger.write_text("")
-        answer = hermes("call_tool", "web", "pid", ledger=ledger, refuse="Session expired")
-        assert answer["error"].endswith("McpError: Session expired")
-        assert payments(ledger) == calls
-        assert hermes.ask("web") == server.pid
+    for message, counts in {"Session expired": [2, 2], "Connection closed": [2, 1]}.items():
+        for hermes, calls in zip(clients, counts, strict=True):
+            ledger.write_text("")
+            answer = hermes("call_tool", "web", "pid", ledger=ledger, refuse=message)
+            assert answer["error"].endswith(f"McpError: {message}")
+            assert payments(ledger) == calls
+            assert hermes.ask("web") == server.pid
 
 
 def test_sse_server_exits_during_a_call(new, tmp_path):

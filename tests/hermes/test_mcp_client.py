@@ -10,8 +10,8 @@ from .driving import ACTORS, ends, environment, read_line
 
 @pytest.mark.isolated
 @pytest.mark.parametrize("mode", ["supervised", "direct"])
-def test_client_calls_tools_and_closing_leaves_nothing(old, tmp_path, mode):
-    argv = [old.python, ACTORS / "client.py", mode, old.python, ACTORS / "server.py"]
+def test_client_calls_tools_and_closing_leaves_nothing(new, tmp_path, mode):
+    argv = [new.python, ACTORS / "client.py", mode, new.python, ACTORS / "server.py"]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
     with subprocess.Popen(argv, env=environment(tmp_path), **pipes) as client:
         report = json.loads(read_line(client.stdout))

@@ -1,6 +1,8 @@
-"""The diffs that docs/hermes.md shows for the terminal tool and kanban, applied to 0.19.0."""
+"""The porting table's row for a stored PID, beside 0.19.0's kanban and `google_meet`.
 
-import os
+The other rows are code of the patch, and have the tests of their areas.
+"""
+
 import signal
 import subprocess
 
@@ -8,86 +10,89 @@ import pytest
 
 from support.namespaces import next_pid
 
-from . import installs
 from .driving import Hermes, ends, kill, open_fifo, read_line
+from .installs import last_version
 
-pytestmark = [pytest.mark.isolated, installs.last_version]
+pytestmark = [pytest.mark.isolated, last_version]
 
-# Starts three processes outside the shell's process group. The last one ignores TERM.
-ESCAPES = """
-: >pids
-(setsid sh -c 'echo $$ >>pids; exec sleep 600' &)
-timeout 600 sh -c 'echo $$ >>pids; exec sleep 600' &
-set -m; sh -c 'trap "" TERM; echo $$ >>pids; exec sleep 600' & set +m
-until [ "$(wc -l <pids)" = 3 ]; do sleep 0.01; done
-echo so far; : >started; sleep 600
-"""
+KANBAN, MEET = "hermes_cli.kanban_db", "plugins.google_meet.process_manager"
 SWEEPS = ["release_stale_claims", "reclaim_task", "detect_stale_running", "enforce_max_runtime"]
+# It needs its child to leave the call, as the real one needs its browser.
+BOT = """#!/bin/sh
+sleep 600 & browser=$!
+trap 'sleep 0.2; kill $browser && : >left; exit' TERM
+echo >joined
+wait
+"""
+
+
+@pytest.fixture(params=[False, True], ids=["untouched", "ported"])
+def is_ported(request):
+    return request.param
 
 
 @pytest.fixture
-def ported(old, new):
-    return installs.ported(old, new.env.with_name("ported"))
+def hermes(old, new, is_ported, tmp_path):
+    """The patch leaves both modules alone, but brings the library."""
+    return Hermes(new if is_ported else old, tmp_path)
 
 
-@pytest.mark.parametrize(("how", "status"), [("timeout", 124), ("/stop", 130)])
-def test_command_that_is_cut_short_leaves_nothing(old, ported, tmp_path, how, status):
-    left = []
-    for install, home in {old: tmp_path / "old", ported: tmp_path / "ported"}.items():
-        hermes = Hermes(install, home)
-        os.mkfifo(home / "started")
-        answer = hermes("ported:cut_short", ESCAPES, how)
-        assert answer["returncode"] == status
-        assert "so far" in answer["output"]
-        left.append([not ends(int(pid), within=0) for pid in (home / "pids").read_text().split()])
-    assert left == [[True] * 3, [False] * 3]
+def replace_by_a_stranger(hermes, pid):
+    kill(pid)
+    hermes(f"{KANBAN}:reap_worker_zombies")
+    next_pid(pid)
+    stranger = subprocess.Popen(["sleep", "600"])
+    assert stranger.pid == pid
+    return stranger
 
 
-def test_background_server_survives_its_call_and_ends_with_hermes(ported, tmp_path):
-    hermes = Hermes(ported, tmp_path)
-    requests, replies = open_fifo(tmp_path / "requests"), open_fifo(tmp_path / "replies")
-    server = "while read line; do seq 100000 || exit; echo $line >replies; done <requests"
-    # The server also holds the call's input, which is more than a pipe takes, and never reads it.
-    answer = hermes("ported:execute", f"sh -c '{server}' <&0 & echo $!", stdin_data="x" * 100000)
-    pid = int(answer["output"])
-    assert hermes("ported:execute", "cat; exit 7", stdin_data="next")["returncode"] == 7
-
-    for request in (b"one\n", b"two\n"):  # Each makes it log more than a pipe holds.
-        requests.write(request)
-        assert read_line(replies) == request
-    hermes.kill()
-    assert ends(pid)
+def got_no_signal(stranger):
+    stranger.send_signal(signal.SIGUSR1)  # An earlier fatal signal would be its status.
+    return stranger.wait() == -signal.SIGUSR1
 
 
-@pytest.mark.parametrize("sweep", [*SWEEPS, "detect_crashed_workers"])
-def test_stranger_with_a_workers_pid_gets_no_signal(old, ported, tmp_path, sweep):
-    results = []
-    for install, home in {old: tmp_path / "old", ported: tmp_path / "ported"}.items():
-        hermes = Hermes(install, home)
+def test_kanban(hermes, is_ported):
+    def start_task():
         task, pid = hermes("ported:start_task")
-        kill(pid)
-        hermes("hermes_cli.kanban_db:reap_worker_zombies")
-        next_pid(pid)
-        stranger = subprocess.Popen(["sleep", "600"])
-        assert stranger.pid == pid
-        status = hermes("ported:sweep", sweep, task)
-        stranger.send_signal(signal.SIGUSR1)  # An earlier fatal signal would be its status.
-        results.append((status, stranger.wait() == -signal.SIGUSR1))
-    untouched = ("ready", False) if sweep in SWEEPS else ("running", True)
-    assert results == [untouched, ("ready", True)]
+        if is_ported:
+            hermes("ported:port", KANBAN, pid)
+        return task, pid
 
-
-def test_overdue_worker_is_still_ended(ported, tmp_path):
-    hermes = Hermes(ported, tmp_path)
     for sweep in SWEEPS:
-        task, pid = hermes("ported:start_task")
+        task, worker = start_task()
         assert hermes("ported:sweep", "detect_crashed_workers", task) == "running"
         assert hermes("ported:sweep", sweep, task) == "ready"
-        assert ends(pid)
+        assert ends(worker)
+
+        task, worker = start_task()
+        stranger = replace_by_a_stranger(hermes, worker)
+        assert hermes("ported:sweep", sweep, task) == "ready"
+        assert got_no_signal(stranger) == is_ported
+
+    task, worker = start_task()
+    replace_by_a_stranger(hermes, worker)
+    status = hermes("ported:sweep", "detect_crashed_workers", task)
+    assert status == ("ready" if is_ported else "running")
 
 
-def test_worker_from_before_the_upgrade_is_still_ended(old, ported, tmp_path):
-    task, pid = (dispatcher := Hermes(old, tmp_path))("ported:start_task")
-    dispatcher.kill()
-    assert Hermes(ported, tmp_path)("ported:sweep", "enforce_max_runtime", task) == "ready"
+def test_google_meet(hermes, is_ported, tmp_path):
+    bot, joined = tmp_path / "bot", open_fifo(tmp_path / "joined")
+    bot.write_text(BOT)
+    bot.chmod(0o755)
+
+    def join():
+        pid = hermes("ported:join_meeting", bot)
+        read_line(joined)
+        if is_ported:
+            hermes("ported:port", MEET, pid)
+        return pid
+
+    pid = join()
+    assert hermes(f"{MEET}:stop")["ok"]
     assert ends(pid)
+    assert (tmp_path / "left").exists()
+
+    bot.write_text("#!/bin/sh\necho >joined; exec sleep 600")  # No child keeps its PID from reuse.
+    stranger = replace_by_a_stranger(hermes, join())
+    assert hermes(f"{MEET}:stop")["ok"]
+    assert got_no_signal(stranger) == is_ported

@@ -8,10 +8,12 @@ import pytest
 
 from support.waiting import wait_until
 
-from .driving import ACTORS, Hermes, ends, kill, open_fifo, parent_of, read_line
+from .driving import ACTORS, Hermes, ends, kill, open_fifo, read_line
 from .installs import both_versions
 
 pytestmark = pytest.mark.isolated
+
+LINGER = 2  # The seconds that the supervisor gives to what a crashed server leaves.
 
 
 @both_versions
@@ -93,14 +95,55 @@ def test_server_that_answers_and_exits_serves_every_call(new, tmp_path):
         assert ends(hermes.ask("one"))
 
 
-def test_exit_of_a_launcher_is_not_the_servers(new, tmp_path):
-    hermes, starts = Hermes(new, tmp_path), tmp_path / "starts"
-    argv = ["--fork", new.python, ACTORS / "quick_server.py", "--starts", starts]
-    hermes.connect("one", command="setsid", args=argv)
-    server = hermes.ask("one")
-    wait_until(lambda: parent_of(server) == 1)
+def launch(hermes, home, *args, prefix="", then=""):
+    """Connect to a server that a shell starts in the background. Returns the PIDs of both."""
+    server = f"{prefix} {hermes.install.python} {ACTORS / 'quick_server.py'} --starts starts"
+    script = f'echo $$ >launcher; exec 3<&0; {server} "$@" <&3 & {then}'
+    hermes.connect("one", command="sh", args=["-c", script, "sh", *args])
+    return hermes.ask("one"), int((home / "launcher").read_text())
+
+
+@pytest.mark.parametrize("prefix", ["", "setsid"], ids=["in its group", "detached"])
+@pytest.mark.parametrize("then", ["exit", "read go <go"], ids=["at once", "once connected"])
+def test_server_outlives_its_launcher(old, new, tmp_path, prefix, then):
+    servers = {}
+    for install, home in {old: tmp_path / "old", new: tmp_path / "new"}.items():
+        hermes, go = Hermes(install, home), open_fifo(home / "go")
+        servers[hermes], launcher = launch(hermes, home, prefix=prefix, then=then)
+        go.write(b"\n")
+        assert ends(launcher)
+        assert hermes.ask("one") == servers[hermes]
+    assert not ends(servers[hermes], within=LINGER + 0.5)
+    assert {hermes: hermes.ask("one") for hermes in servers} == servers
+
+    hermes("set_mcp_constants", _STDIO_STABLE_SECONDS=0)
+    kill(servers[hermes])
+    go.write(b"\n")
+    wait_until(lambda: len((home / "starts").read_text().splitlines()) == 2)
+
+
+def test_helper_of_a_crashed_server_may_finish(new, tmp_path):
+    """It holds the server's output, so nothing but the server's process shows the exit."""
+    hermes, go = Hermes(new, tmp_path), open_fifo(tmp_path / "go")
+    server = f"{new.python} {ACTORS / 'quick_server.py'} --once"
+    script = f"(read go <go; sleep 0.5; : >finished) & echo $! >>helpers; exec {server}"
+    hermes.connect("one", command="sh", args=["-c", script])
+    assert ends(hermes.ask("one"))
+    go.write(b"\n")
+    assert ends(int((tmp_path / "helpers").read_text().split()[0]))
+    assert (tmp_path / "finished").exists()
+
+
+@pytest.mark.slow
+def test_server_that_answers_no_ping_outlives_its_launcher(new, tmp_path):
+    """So does one that is busy with a call."""
+    hermes, go = Hermes(new, tmp_path), open_fifo(tmp_path / "go")
+    server, launcher = launch(hermes, tmp_path, "--deaf", then="read go <go")
+    go.write(b"\n")
+    assert ends(launcher)
     assert hermes.ask("one") == server
-    assert len(starts.read_text().splitlines()) == 1
+    hermes.kill()
+    assert ends(server)
 
 
 @pytest.mark.parametrize("stable_seconds", [0, 600], ids=["late", "soon"])
@@ -166,7 +209,7 @@ def test_servers_left_by_a_stopped_loop_are_ended(new, tmp_path):
     hermes, pids = Hermes(new, tmp_path), open_fifo(tmp_path / "pids")
     hermes.connect("one", "--linger")
     silent = {"command": "sh", "args": ["-c", "echo $$ >pids; exec sleep 600"]}
-    hermes("start_connecting", {"silent": silent})
+    hermes("in_background", "tools.mcp_tool:register_mcp_servers", {"silent": silent})
     servers = [hermes.ask("one"), int(read_line(pids))]
     hermes("tools.mcp_tool:_stop_mcp_loop")
     assert all(map(ends, servers))

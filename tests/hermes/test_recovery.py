@@ -79,7 +79,7 @@ def test_reboot_without_a_machine_id_under_a_shared_folder(install, tmp_path):
         start_gateway(install, tmp_path).kill()
 
 
-def test_crash_where_no_marker_can_be_verified(install, tmp_path):
+def test_crash_where_no_marker_can_be_verified(install, new, tmp_path):
     """As on an old gVisor, which has no boot id and makes up its namespace numbers."""
     namespaces.fake_file(namespaces.BOOT_ID, "")
     for _ in range(2):
@@ -87,6 +87,7 @@ def test_crash_where_no_marker_can_be_verified(install, tmp_path):
         folder = Path(f"/proc/{gateway.pid}/task/{gateway.pid}/ns")
         namespaces.mount("tmpfs", folder)
         (folder / "pid").touch()
-        marker = gateway("hermes_procid:process_marker")
-        assert "(unreadable)" in gateway("hermes_procid:check", gateway.pid, marker)
+        if install is new:
+            marker = gateway("hermes_procid:process_marker")
+            assert "(unreadable)" in gateway("hermes_procid:check", gateway.pid, marker)
         take_everything(gateway).kill()

@@ -130,7 +130,7 @@ def test_command_in_flight_gets_five_seconds(new, tmp_path):
 
 def test_worker_of_an_old_gateway_follows_its_parent(old, new, tmp_path):
     gateway = Hermes(old, tmp_path)
-    gateway("spawn_workers_with", new.python)
+    gateway("spawn_with", new.python)
     worker = start_worker(gateway)
     assert Path(f"/proc/{worker}/cmdline").read_text().startswith(new.python)
 

@@ -1,4 +1,4 @@
-"""A real MCP server under the watchdog script, spawned by Hermes's own MCP client."""
+"""A real MCP server under the watchdog or the supervisor, spawned by Hermes's own MCP client."""
 
 import os
 import signal
@@ -55,9 +55,32 @@ def test_server_saves_on_eof_when_hermes_is_killed(old, new, tmp_path):
         assert saved.exists()
 
 
+def test_server_has_three_seconds_to_save_after_term(old, new, tmp_path):
+    """The `mcp` client sends KILL to its own child after two."""
+    servers = []
+    for name, install in {"old": old, "new": new}.items():
+        hermes = Hermes(install, tmp_path / name)
+        hermes.connect("one", "--linger", "--save-on-term", "saved")
+        servers.append(hermes.ask("one"))
+        hermes("in_background", "tools.mcp_tool:shutdown_mcp_servers")
+    assert all(map(ends, servers))
+    assert [(tmp_path / name / "saved").read_text() for name in ("old", "new")] == ["saved\n"] * 2
+
+
+@both_versions
+def test_server_starts_though_its_environment_would_not_find_the_library(new, tmp_path):
+    """Hermes keeps PYTHONPATH from its servers. The same goes for a user site and another HOME."""
+    fake_file(new.tree / "_library.pth", "")
+    hermes = Hermes(new, tmp_path, PYTHONPATH=str(new.env / "library"))
+    hermes.connect("one", env={"HOME": "/"})
+    supervisor = watchdog_of(hermes.ask("one"), hermes)
+    assert Path(f"/proc/{supervisor}/exe").resolve().name == "hermes-procid"
+
+
 @both_versions
 def test_old_gateway_spawns_the_adopted_script(old, new, tmp_path):
     gateway = Hermes(old, tmp_path)
+    gateway("spawn_with", new.python)  # As if the library had been installed beside it.
     fake_file(old.tree / WATCHDOG, (new.tree / WATCHDOG).read_text())
     gateway.connect("one")
     server = gateway.ask("one")

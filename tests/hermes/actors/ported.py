@@ -1,44 +1,42 @@
-"""Drives Hermes's terminal tool and its kanban dispatcher, as functions for remote.py to call."""
+"""Drives the parts of Hermes that signal a stored PID, as functions for remote.py to call."""
 
-import concurrent.futures
 import functools
+import importlib
+import os
 import subprocess
-import threading
+import sys
 import time
 
 from hermes_cli import kanban_db
-from tools.environments.local import LocalEnvironment
-from tools.interrupt import set_interrupt
 
-terminal = functools.cache(LocalEnvironment)
 board = functools.cache(kanban_db.connect)
 
 
-def execute(command, **options):
-    return terminal().execute(command, **options)
+def port(module, pid):
+    """Do as the porting table says, to a module that has just stored `pid`."""
+    from hermes_procid import is_gone, process_marker
+
+    module, marker = importlib.import_module(module), process_marker(pid)
+    is_alive, kill = module._pid_alive, os.kill
+
+    def has_ended(target):
+        return target == pid and is_gone(pid, marker)
+
+    def kill_unless_ended(target, number):
+        if has_ended(target):
+            raise ProcessLookupError(target)
+        kill(target, number)
+
+    module._pid_alive = lambda target: not has_ended(target) and is_alive(target)
+    os.kill = kill_unless_ended
 
 
-def cut_short(command, how):
-    """Run a command until it opens the FIFO `started`. Then come `/stop` or the timeout."""
-    with concurrent.futures.ThreadPoolExecutor(1) as pool:
-        thread = pool.submit(threading.get_ident).result()
-        result = pool.submit(execute, command, timeout=600)
-        with open("started") as started:
-            started.read()
-        if how == "/stop":
-            set_interrupt(True, thread)
-        else:
-            from tools.environments import base
+def join_meeting(bot):
+    """Start the program `bot` in place of the plugin's own. Returns its PID."""
+    from plugins.google_meet import process_manager
 
-            base.time = LaterTime()
-        return result.result()
-
-
-class LaterTime:
-    sleep = time.sleep
-
-    def monotonic(self):
-        return time.monotonic() + 600
+    sys.executable = bot
+    return process_manager.start("https://meet.google.com/abc-defg-hij")["pid"]
 
 
 def start_task():

@@ -78,10 +78,8 @@ def fix_restart_delay(seconds):
     mcp_tool.min = lambda *values, **key: seconds if longest in values else min(*values, **key)
 
 
-def start_connecting(servers):
-    from tools import mcp_tool
-
-    threading.Thread(target=mcp_tool.register_mcp_servers, args=[servers], daemon=True).start()
+def in_background(function, /, *args):
+    threading.Thread(target=pkgutil.resolve_name(function), args=args, daemon=True).start()
 
 
 def has_tools(server):
@@ -171,7 +169,7 @@ def forge_own_marker(reason):
     hermes_procid.process_marker = lambda: marker
 
 
-def spawn_workers_with(python):
+def spawn_with(python):
     sys.executable = python
 
 

@@ -32,23 +32,27 @@ def _get_process_start_time(pid: int) -> Optional[int]:
             return None
 '''
 
+_IS_REUSED = '''
+def _pid_is_reused(pid: int, start_time: Any) -> bool:
+    """Return True if the PID's process is known not to be the one of that start time."""
+    current = _get_process_start_time(pid)
+    if start_time is None or current is None or current == start_time:
+        return False
+    return hermes_procid.is_gone(pid, start_time)  # On macOS an older value may have drifted.
+'''
+
 _HELPERS = '''
-# Verdicts on a record that has too little to say who has its PID now. A bare
-# start time is among them, since it can repeat after a reboot.
-_NO_USABLE_MARKER = frozenset({"no_marker", "bad_marker", "clock_drift", "start_time_match"})
-
-
 def _get_lock_witness_path() -> Path:
-    """Return the file by which a lock holder in another container shows that it lives.
-
-    It must never be deleted, so its name does not end in ``.lock``.
-    """
+    # It shows other containers that a holder lives. No ``.lock``: it must never be deleted.
     return _get_lock_dir() / "holders.witness"
 
 
 def _record_pid_is_usable(record: dict[str, Any]) -> bool:
     """Return False if the record's PID is known not to be its writer's here."""
-    return not process_records.is_abandoned(process_records.check_writer(record))
+    if record.get("marker"):
+        return not process_records.is_abandoned(process_records.check_writer(record))
+    pid = _pid_from_record(record)
+    return bool(pid) and _pid_exists(pid) and not _pid_is_reused(pid, record.get("start_time"))
 
 
 def _record_is_ours(record: dict[str, Any]) -> bool:
@@ -58,12 +62,15 @@ def _record_is_ours(record: dict[str, Any]) -> bool:
 def _record_is_stale(record: dict[str, Any], witness: Optional[Path] = None) -> bool:
     """Return True if the record's gateway should be taken to have ended."""
     verdict = process_records.check_writer(record, witness)
-    if witness is None and process_records.is_from_elsewhere(verdict):
-        return False  # Only a witness could tell it from a live neighbour's.
-    if verdict.reason in _NO_USABLE_MARKER:
-        cmdline = _read_process_cmdline(_pid_from_record(record))
-        return bool(cmdline) and not looks_like_gateway_runtime_command_line(cmdline)
-    return process_records.is_abandoned(verdict)
+    if verdict.reason in ("match", "witness_held"):
+        return False
+    if process_records.is_from_elsewhere(verdict):
+        return witness is not None  # Only a witness can tell it from a live neighbour's.
+    if not _record_pid_is_usable(record):
+        return True
+    # No marker vouches for the PID, and a bare start time can repeat after a reboot.
+    pid = _pid_from_record(record)
+    return not _looks_like_gateway_process(pid) and bool(_read_process_cmdline(pid))
 
 
 def _record_is_suspended(record: dict[str, Any]) -> bool:
@@ -72,8 +79,7 @@ def _record_is_suspended(record: dict[str, Any]) -> bool:
         status = Path(f"/proc/{_pid_from_record(record)}/status").read_bytes()
     except OSError:
         return False
-    stopped = re.search(rb"^State:\\s+[Tt]", status, re.MULTILINE) is not None
-    return stopped and _record_pid_is_usable(record)
+    return b"\\nstate:\\tt" in status.lower() and _record_pid_is_usable(record)
 '''
 
 _TAKE_LOCK = """
@@ -95,16 +101,9 @@ if not _record_is_ours(existing):
     return
 """
 
-_RELEASE_OWNERS_LOCKS = """
-# The same PID may be a later process's, or a gateway's in another
-# container. A lock whose holder is gone is nobody's.
-held_by_owner = _record_pid_is_usable(record) and (
-    owner_start_time is None
-    or hermes_procid.is_same_process(owner_pid, owner_start_time)
-)
-holder = process_records.check_writer(record, _get_lock_witness_path())
-if not (held_by_owner or holder.gone):
-    continue
+_SPARE_NEIGHBOURS = """
+if process_records.is_from_elsewhere(process_records.check_writer(record)):
+    continue  # A gateway in another container can have the same PID.
 """
 
 _STATUS_PID = """
@@ -124,13 +123,33 @@ if all(_record_is_stale(record) for record in (primary_record, fallback_record) 
     _cleanup_invalid_pid_path(resolved_pid_path, cleanup_stale=cleanup_stale)
 """
 
-_IS_FOR_US = """
-# Without a start time the PID alone decides, for the short life of the file.
-{}target_pid == os.getpid() and not hermes_procid.is_gone(target_pid, target_start_time)
-"""
-
 _STABLE_START = Change(
-    [Place(_FILE, "_get_process_start_time", [Rewrite(_START_TIME)], known=["60423153c1bb"])]
+    [
+        Place(_FILE, "_get_process_start_time", [Rewrite(_START_TIME)], known=["60423153c1bb"]),
+        Place(_FILE, "get_process_start_time", [Define(_IS_REUSED)]),
+        Place(
+            _FILE,
+            "_consume_pid_marker_for_self",
+            [
+                Replace(
+                    Statement(ast.Assign, "matches", "our_start_time"),
+                    "matches = not _pid_is_reused(our_pid, target_start_time)",
+                )
+            ],
+            known=["28be9607ade4"],
+        ),
+        Place(
+            _FILE,
+            "planned_stop_marker_targets_self",
+            [
+                Replace(
+                    Statement(ast.Return, "our_start_time"),
+                    "return not _pid_is_reused(our_pid, target_start_time)",
+                )
+            ],
+            known=["1184317742cd"],
+        ),
+    ]
 )
 
 # One change, so that no reader of markers is left beside a writer that lets them go stale.
@@ -142,6 +161,18 @@ _RECORDS = Change(
             _FILE,
             "_build_pid_record",
             [Define(_HELPERS), AddEntry("start_time", '"marker": process_records.own_marker()')],
+        ),
+        Place(
+            _FILE,
+            "_looks_like_gateway_process",
+            [
+                # Without a service manager, `gateway restart` goes on to be the gateway.
+                Replace(
+                    Statement(ast.Return, "cmdline"),
+                    "return looks_like_gateway_runtime_command_line(cmdline)",
+                )
+            ],
+            known=["0f66a7e32038"],
         ),
         Place(
             _FILE,
@@ -193,8 +224,7 @@ _RECORDS = Change(
         Place(
             _FILE,
             "release_all_scoped_locks",
-            [Replace(Condition("owner_start_time"), _RELEASE_OWNERS_LOCKS)],
-            known=["6efdc97a9370"],
+            [InsertAfter(Condition("owner_start_time"), _SPARE_NEIGHBOURS)],
         ),
         Place(
             _FILE,
@@ -213,34 +243,4 @@ _RECORDS = Change(
     needs=[_STABLE_START],
 )
 
-_STOP_REQUESTS = Change(
-    [
-        Place(
-            _FILE,
-            "_consume_pid_marker_for_self",
-            [
-                Replace(
-                    Statement(ast.Assign, "getpid"),
-                    _IS_FOR_US.format("matches = "),
-                    through=Statement(ast.If, "target_pid", "our_pid"),
-                )
-            ],
-            known=["28be9607ade4"],
-        ),
-        Place(
-            _FILE,
-            "planned_stop_marker_targets_self",
-            [
-                Replace(
-                    Statement(ast.Assign, "getpid"),
-                    _IS_FOR_US.format("return "),
-                    through=Statement(ast.Return),
-                )
-            ],
-            known=["1184317742cd"],
-        ),
-    ],
-    needs=[_STABLE_START],
-)
-
-CHANGES = (_STABLE_START, _RECORDS, _STOP_REQUESTS)
+CHANGES = (_STABLE_START, _RECORDS)

@@ -31,25 +31,21 @@ _OUTCOME_UNKNOWN = (
     "The server was lost before it answered, so the outcome is unknown: the call "
     "may have taken effect. It was not sent again."
 )
-# The SDK's code for an HTTP 404: the server has forgotten our session, and has not run the call.
-_SESSION_TERMINATED = 32600
 
 
-class _StdioConnection:
+class _StdioConnection(contextlib.AbstractAsyncContextManager):
     """One start of a stdio server. The session reads the server's output through it."""
 
-    def __init__(self) -> None:
+    def __init__(self, name: str) -> None:
+        self.name = name
         self.tag = f"mcp-{uuid.uuid4()}"
         self.read_stream: Any = None
         self.spawned: Optional[hermes_procid.Process] = None
         self.process: Optional[hermes_procid.Process] = None
-        self.was_connected = False
+        self.uptime: Optional[float] = None  # Known once a session that was ready has ended.
         self.has_answered = False
         # Set when no further answer can come.
         self.closed = asyncio.Event()
-
-    async def __aenter__(self) -> "_StdioConnection":
-        return self
 
     async def __aexit__(self, *exc_info) -> None:
         await self.read_stream.aclose()
@@ -62,7 +58,7 @@ class _StdioConnection:
     def find_processes(self) -> None:
         """Pin the child that we spawned and the server, which is the oldest to carry the tag.
 
-        Both stay None if the server has cleared its environment, or has left
+        Neither is found if the server has cleared its environment, or has left
         our process tree. Its exit then shows only as the end of its output.
         """
         with contextlib.suppress(OSError):
@@ -74,14 +70,28 @@ class _StdioConnection:
                     self.spawned, self.process = lineage[0], lineage[:3][-1]
                     return
                 lineage.insert(0, parent)
+        self.process = None
 
-    def has_exited(self) -> bool:
-        # A helper that holds the server's output open keeps EOF from coming.
+    async def wait_for_exit(self, session: Any) -> None:
+        """Return once the server has exited, even if a helper keeps EOF from coming."""
+        while self.process is not None:
+            await self.process.wait_gone_async()
+            # That may have been only a launcher. After a crash the supervisor ends within 5 s.
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self.spawned.wait_gone_async(), 6)
+            await asyncio.sleep(0.1)  # EOF usually settles it.
+            reply = await _ping(session)
+            if reply == "closed" or (reply == "silent" and self.spawned.wait_gone(0)):
+                return
+            await asyncio.to_thread(self.find_processes)
+        await self.closed.wait()
+
+    def may_have_exited(self) -> bool:
         return self.closed.is_set() or (self.process is not None and self.process.wait_gone(0))
 
 
-# The current start of each stdio server.
-_stdio_connections: Dict["MCPServerTask", _StdioConnection] = {}
+# The current start of each stdio server, by the ``id`` of its MCPServerTask.
+_stdio_connections: Dict[int, _StdioConnection] = {}
 # The spawned processes whose session has ended, each with its server's name.
 _orphan_stdio_processes: Dict[hermes_procid.Process, str] = {}
 
@@ -100,26 +110,27 @@ def _fail_pending_requests(session: Any) -> None:
             stream.send_nowait(JSONRPCError(jsonrpc="2.0", id=request_id, error=error))
 
 
-def _error_code(exc: BaseException) -> Optional[int]:
-    """Return the JSON-RPC code of an ``McpError``, and None for any other exception."""
-    return getattr(getattr(exc, "error", None), "code", None)
+async def _ping(session: Any) -> str:
+    """Return "answered", if only by an error, or "closed", or "silent" after a second."""
+    from anyio import BrokenResourceError, ClosedResourceError
+
+    try:
+        await asyncio.wait_for(session.send_ping(), 1)
+    except (BrokenResourceError, ClosedResourceError):
+        return "closed"
+    except Exception as exc:
+        return "silent" if isinstance(exc, TimeoutError) else "answered"
+    return "answered"
 
 
-async def _connection_was_lost(
-    exc: Exception, session: Any, stdio: Optional[_StdioConnection]
-) -> bool:
+async def _connection_was_lost(exc: Exception, session: Any, stdio: Any) -> bool:
     """Return True if ``exc`` stands for a lost connection, and is not the server's answer."""
     from anyio import BrokenResourceError, ClosedResourceError
     from mcp.types import CONNECTION_CLOSED
 
     # Servers use this code for errors of their own, so the connection has to confirm it.
-    if _error_code(exc) == CONNECTION_CLOSED:
-        if stdio:
-            return stdio.closed.is_set()
-        try:
-            await asyncio.wait_for(session.send_ping(), 1)
-        except Exception as ping_exc:
-            exc = ping_exc
+    if getattr(getattr(exc, "error", None), "code", None) == CONNECTION_CLOSED:
+        return stdio.closed.is_set() if stdio else await _ping(session) == "closed"
     return isinstance(exc, (BrokenResourceError, ClosedResourceError))
 
 
@@ -132,8 +143,8 @@ async def _at_most_once(server: "MCPServerTask"):
     """
     for _ in range(int(_RECYCLED_RECONNECT_TIMEOUT / 0.05)):
         async with server._rpc_lock:
-            session, stdio = server.session, _stdio_connections.get(server)
-            if session is not None and not (stdio and stdio.has_exited()):
+            session, stdio = server.session, _stdio_connections.get(id(server))
+            if session is not None and not (stdio and stdio.may_have_exited()):
                 try:
                     yield
                 except Exception as exc:
@@ -148,9 +159,12 @@ async def _at_most_once(server: "MCPServerTask"):
                 if stdio:
                     stdio.has_answered = True
                 return
-        if not server._is_http():
+        if server.session is None and not server._is_http():
             server._reconnect_event.set()  # It may be waiting for a call.
         await asyncio.sleep(0.05)
+        if stdio and session and not stdio.closed.is_set():
+            if await _ping(session) == "answered":  # Only a launcher has exited.
+                await asyncio.to_thread(stdio.find_processes)
     raise ConnectionError("The server is not connected, so the call was not sent.")
 
 
@@ -166,25 +180,26 @@ def _restart_on_exit(run_stdio):
         exits = 0  # Since a call was last answered.
         crashes = 0  # In a row.
         while not self._shutdown_event.is_set():
-            connection = _StdioConnection()
+            connection = _StdioConnection(self.name)
             with _lock:
-                _stdio_connections[self] = connection
+                _stdio_connections[id(self)] = connection
             try:
                 reason = await run_stdio(self, config)
             except Exception as exc:
-                if not (exits or connection.was_connected):
+                if not exits and connection.uptime is None:
                     raise  # run() retries a first start.
                 logger.warning("MCP server '%s' failed: %s", self.name, _exc_str(exc))
-                reason = "crashed"
+                reason = "exited"
             finally:
                 with _lock:
-                    del _stdio_connections[self]
-            if reason not in ("exited", "crashed") or self._shutdown_event.is_set():
+                    del _stdio_connections[id(self)]
+            if reason != "exited" or self._shutdown_event.is_set():
                 return reason
 
             self._mark_stdio_recycled("an exit")
             exits = 1 if connection.has_answered else exits + 1
-            crashes = crashes + 1 if reason == "crashed" else 0
+            is_stable = connection.uptime is not None and connection.uptime >= _STDIO_STABLE_SECONDS
+            crashes = 0 if is_stable else crashes + 1
             delay = min(2 ** (crashes - 1), _MAX_BACKOFF_SECONDS) if crashes else 0
             when = f"in {delay:g}s" if exits == 1 else "at the next call"
             logger.warning("MCP server '%s' has exited; restarting it %s", self.name, when)
@@ -208,8 +223,6 @@ def _kill_orphaned_mcp_children(
 
     Each gets SIGTERM, and SIGKILL if it is still there 2 seconds later. On
     POSIX that reaches its supervisor, which ends the server's process group.
-    The processes are pinned, so a reused PID is never signalled.
-
     ``include_active`` adds the servers that still have a session, for use once
     the MCP loop has stopped. ``server_name`` spares every other server.
     """
@@ -219,13 +232,13 @@ def _kill_orphaned_mcp_children(
             for process, name in list(_orphan_stdio_processes.items())
             if server_name in (None, name)
         }
-        active = dict(_stdio_connections) if include_active else {}
-    for server, connection in active.items():
-        if server_name in (None, server.name):
+        active = list(_stdio_connections.values()) if include_active else []
+    for connection in active:
+        if server_name in (None, connection.name):
             if connection.spawned is None:  # Its handshake may be hanging.
                 connection.find_processes()
             if connection.spawned is not None:
-                leftovers[connection.spawned] = server.name
+                leftovers[connection.spawned] = connection.name
 
     for process in leftovers:
         with contextlib.suppress(OSError):
@@ -240,11 +253,7 @@ def _kill_orphaned_mcp_children(
 
 _SERVE_STDIO = '''
 async def _serve_stdio(self, session, connection: _StdioConnection) -> str:
-    """Wait for a lifecycle event, or for the server's exit.
-
-    Returns what :meth:`_wait_for_lifecycle_event` does, or ``"exited"``, or
-    ``"crashed"`` for an exit so soon after connecting that it is a failure.
-    """
+    """Return what :meth:`_wait_for_lifecycle_event` does, or ``"exited"``."""
 
     async def _reconnect_after(wait_for_end) -> None:
         await wait_for_end()
@@ -256,23 +265,22 @@ async def _serve_stdio(self, session, connection: _StdioConnection) -> str:
         self._reconnect_event.set()
         _fail_pending_requests(session)  # One may be the keepalive that we wait for.
 
-    connection.was_connected = True
-    stable_at = time.monotonic() + _STDIO_STABLE_SECONDS
+    ready_at = time.monotonic()
     self._reconnect_event.clear()  # Any request so far was about an earlier server.
-    watches = [asyncio.create_task(_reconnect_after(connection.closed.wait))]
-    if connection.process is not None:
-        watches.append(asyncio.create_task(_reconnect_after(connection.process.wait_gone_async)))
+    ends = (connection.closed.wait, lambda: connection.wait_for_exit(session))
+    watches = [asyncio.create_task(_reconnect_after(end)) for end in ends]
     try:
         reason = await self._wait_for_lifecycle_event()
-        if reason == "reconnect" and connection.has_exited():
+        if reason == "reconnect" and connection.may_have_exited():
             # A recycled server keeps its tools, and calls wait for it.
             self._mark_stdio_recycled("an exit")
-            return "exited" if time.monotonic() >= stable_at else "crashed"
+            return "exited"
         return reason
     finally:
         for watch in watches:
             watch.cancel()
         self.session = None
+        connection.uptime = time.monotonic() - ready_at
         connection.closed.set()
         _fail_pending_requests(session)
 '''
@@ -284,7 +292,7 @@ _WRAP_COMMENT = """
 
 _BEFORE_SPAWN = """
 # Servers start concurrently, so only a tag can tell which process is whose.
-connection = _stdio_connections[self]
+connection = _stdio_connections[id(self)]
 server_params.env = hermes_procid.tagged_env(connection.tag, safe_env)
 """
 
@@ -293,10 +301,7 @@ _AFTER_SPAWN = """
 connection.read_stream, read_stream = read_stream, connection
 """
 
-_WHILE_CONNECTED = """
-# Serve until shutdown, a reconnect or the server's exit.
-return await self._serve_stdio(session, connection)
-"""
+_WHILE_CONNECTED = "return await self._serve_stdio(session, connection)"
 
 _TEARDOWN = """
 # However the session ended, the process may have survived it (when this
@@ -308,25 +313,23 @@ if connection.spawned is not None:
 
 _SESSION_EXPIRY = """
 # Transport session expiry (#13383): same reconnect flow, but without
-# OAuth recovery. Only the code proves that the call has not run. An
-# error that merely reads like an expiry gets the next call a new session.
-if server._is_http() and _error_code(exc) == _SESSION_TERMINATED:
-    recovered = _handle_session_expired_and_retry(
-        server_name, exc, _call_once,
-        f"tools/call {tool_name}",
+# OAuth recovery. Only a refusal of the session shows that the call has
+# not run. An error such as "broken pipe" may be the tool's own, so it
+# restarts a stdio server only if the last call failed too.
+if _is_session_expired_error(exc) and not kwargs.get("is_retry"):
+    is_refusal = any(
+        "session" in marker and marker in str(exc).lower()
+        for marker in _SESSION_EXPIRED_MARKERS
     )
-    if recovered is not None:
-        return recovered
-elif server._is_http() and _is_session_expired_error(exc):
-    _signal_reconnect_and_wait(
-        server_name, server, op_description=f"tools/call {tool_name}"
-    )
+    if is_refusal or server._is_http() or _server_error_counts.get(server_name):
+        is_ready = _signal_reconnect_and_wait(
+            server_name, server, op_description=f"tools/call {tool_name}"
+        )
+        if is_ready and is_refusal:
+            return _handler(args, is_retry=True)
 """
 
-_LOCK_COMMENT = """
-# Guards the MCP loop and its thread, and the module's tables of servers,
-# connection states, tool names and stdio processes.
-"""
+_LOCK_COMMENT = "# Guards the MCP loop and its thread, and this module's tables."
 
 _NEW_SESSION_COMMENT = """
 # A session of its own keeps signals that are meant for this child's

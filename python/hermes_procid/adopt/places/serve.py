@@ -30,7 +30,7 @@ def _exit_with_parent() -> None:
         os.kill(os.getpid(), signal.SIGTERM)
 
     # A shell can inherit HERMES_DESKTOP from the app, and nohup asks to outlive the shell.
-    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
         hermes_procid.getppid_watch(_shut_down, parent_pid=_LAUNCH_PARENT_PID, grace=3.0)
 '''
 

@@ -5,6 +5,7 @@ import resource
 import statistics
 import sys
 import time
+from subprocess import PIPE
 
 import psutil
 import subjects
@@ -24,6 +25,17 @@ import sys, time
 time.sleep(float(sys.argv[1]))
 held = [b"x" * 2**24 for _ in range(128)]
 time.sleep(10)
+"""
+# 1,000 workers share 100 MiB with a parent that keeps waking. Python's own fork would copy more.
+_CROWD = """
+import ctypes, time
+libc, shared = ctypes.PyDLL(None), b"x" * 100 * 2**20
+for _ in range(1000):
+    if libc.fork() == 0:
+        libc.pause()
+print(flush=True)
+while True:
+    time.sleep(0.01)
 """
 
 
@@ -52,6 +64,19 @@ def _share_of_processor() -> float:
     return share
 
 
+def _slowest_answer(max_memory: str | None) -> float:
+    """The keeper is asked for its members throughout a few measurements of them."""
+    crowd = [sys.executable, "-I", "-S", "-c", _CROWD]
+    child = hp.Popen(crowd, stdout=PIPE, max_memory=max_memory)
+    assert child.stdout and child.stdout.readline()
+    slowest, end = 0.0, time.monotonic() + 5
+    while time.monotonic() < end:
+        slowest = max(slowest, elapsed(child.members)())
+    assert child.poll() is None
+    child.stop(0)
+    return slowest
+
+
 def max_memory() -> list[Row]:
     peak = {OURS: max(_peak_of_hog() for _ in range(15))}
     runs = {
@@ -59,10 +84,12 @@ def max_memory() -> list[Row]:
         "no limit": elapsed(hp.run, ["true"]),
     }
     share = {OURS: _share_of_processor()}
+    answers = {OURS: _slowest_answer("1G"), "no limit": _slowest_answer(None)}
     return [
         Row("Peak of a runaway under `max_memory` of 500 MiB", "MiB", peak, most=1.5 * MAX_MEMORY),
         Row("`max_memory`, processor for 50 idle members", "%", share, most=0.01),
         Row('`run(["true"])` with `max_memory`', "ms", interleave(runs, 400), "no limit"),
+        Row("Slowest `members()` of 1,000 with `max_memory`", "ms", answers, "no limit"),
     ]
 
 

@@ -23,7 +23,7 @@ import hermes_procid as hp
 from support import matrix
 from support.family import wait_until
 
-TINI, HERMES, ADOPTED = "tini", "Hermes", "adopted"
+TINI, HERMES = "tini", "Hermes"
 RIVALS = (OURS, TINI, HERMES)
 HERMES_POLLS_EVERY = 2.0
 IDLE_SECONDS = 10
@@ -35,8 +35,8 @@ SERVER = ["cat"]
 Wrap = Callable[[list[str]], list[str]]
 
 
-def _watchdog(tree: str, command: list[str]) -> list[str]:
-    script = PREPARED / tree / "tools" / "mcp_stdio_watchdog.py"
+def _watchdog(command: list[str]) -> list[str]:
+    script = PREPARED / "mcp_stdio_watchdog.py"
     owner = ["--ppid", str(os.getpid()), "--create-time", repr(psutil.Process().create_time())]
     return [sys.executable, str(script), *owner, "--", *command]
 
@@ -49,9 +49,8 @@ def _parent_watch(command: list[str]) -> list[str]:
 CONTENDERS: dict[str, Wrap] = {
     OURS: functools.partial(hp.supervised, linger=0),
     TINI: subjects.under_tini,
-    HERMES: functools.partial(_watchdog, "original"),
+    HERMES: _watchdog,
     FLOOR: lambda command: [str(PREPARED / "target" / "release" / "floor-supervisor"), *command],
-    ADOPTED: functools.partial(_watchdog, "adopted"),
 }
 
 
@@ -68,7 +67,7 @@ def _time_to_answer(wrap: Wrap) -> float:
 def start_up() -> list[Row]:
     wraps = {**CONTENDERS, "contained": hp.contained, "bare": list}
     probes = {who: functools.partial(_time_to_answer, wrap) for who, wrap in wraps.items()}
-    seconds = interleave(probes, 300, slow={HERMES, ADOPTED})
+    seconds = interleave(probes, 300, slow={HERMES})
     added = {who: seconds[who] - seconds["bare"] for who in wraps}
     title = "`supervised`, added start-up"
     return [
@@ -76,7 +75,6 @@ def start_up() -> list[Row]:
         Row(title, "ms", added, TINI, 1.5),
         Row(title, "ms", added, FLOOR),
         Row("`contained`, added start-up", "ms", added | {OURS: added["contained"]}, TINI),
-        Row("Adopted script, added start-up", "ms", added | {OURS: added[ADOPTED]}, HERMES),
     ]
 
 
@@ -150,9 +148,8 @@ def _time_to_end(who: str) -> float:
 
 
 def delay() -> list[Row]:
-    # The adopted script is left out: it lets its server linger until that ends on EOF.
-    probes = {who: functools.partial(_time_to_end, who) for who in CONTENDERS if who != ADOPTED}
-    seconds, title = interleave(probes, 88, slow={HERMES}), "From the owner's death to the server's"
+    probes = {who: functools.partial(_time_to_end, who) for who in CONTENDERS}
+    seconds, title = interleave(probes, 72, slow={HERMES}), "From the owner's death to the server's"
     return [
         Row(title, "ms", seconds, HERMES),
         Row(title, "ms", seconds, TINI, 2),

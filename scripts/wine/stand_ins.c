@@ -68,6 +68,15 @@ static BOOL WINAPI create_process(WCHAR *program, WCHAR *line, void *process_sec
     return TRUE;
 }
 
+/* Wine keeps no UI limits of a job, so a test that has set them says so in this variable. */
+static BOOL WINAPI assign_to_job(HANDLE job, HANDLE process)
+{
+    if (!GetEnvironmentVariableA("IN_A_JOB_WITH_UI_LIMITS", NULL, 0))
+        return AssignProcessToJobObject(job, process);
+    SetLastError(ERROR_NOT_SUPPORTED);
+    return FALSE;
+}
+
 /* Points a module's import of that function of kernel32, if it has one, at the stand-in. */
 static void redirect(BYTE *module, const char *name, void *stand_in)
 {
@@ -92,6 +101,7 @@ BOOL WINAPI DllMain(HINSTANCE self, DWORD reason, void *reserved)
     if (reason == DLL_PROCESS_ATTACH) {
         redirect(module, "GenerateConsoleCtrlEvent", send_event);
         redirect(module, "CreateProcessW", create_process);
+        redirect(module, "AssignProcessToJobObject", assign_to_job);
     }
     return TRUE;
 }

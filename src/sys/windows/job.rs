@@ -1,7 +1,7 @@
 //! Job objects. A process is born into its parent's job, and the kernel keeps the list.
 #![allow(unsafe_code)]
 
-use std::io::Result;
+use std::io::{Error, ErrorKind, Result};
 use std::os::windows::io::{AsRawHandle, OwnedHandle};
 use std::ptr::{null, null_mut};
 use std::time::Duration;
@@ -58,7 +58,17 @@ impl Job {
 
     fn assign(&self, process: HANDLE) -> Result<()> {
         // SAFETY: both handles are open.
-        raw::check(unsafe { AssignProcessToJobObject(self.handle.as_raw_handle(), process) })
+        match raw::check(unsafe { AssignProcessToJobObject(self.handle.as_raw_handle(), process) })
+        {
+            Err(error) if is_in_a_job() => {
+                let why = format!(
+                    "this program runs in a job object that cannot be nested, such as one with UI \
+                     limits, so the command cannot get a job of its own. Use subprocess here: {error}"
+                );
+                Err(Error::new(ErrorKind::Unsupported, why))
+            }
+            assigned => assigned,
+        }
     }
 
     /// Does not wait for the members' ends.
@@ -118,4 +128,11 @@ impl Job {
             QueryInformationJobObject(self.handle.as_raw_handle(), class, buffer, size, null_mut())
         };
     }
+}
+
+fn is_in_a_job() -> bool {
+    let mut inside = 0;
+    // SAFETY: `inside` is writable, and a null job means any.
+    unsafe { IsProcessInJob(GetCurrentProcess(), null_mut(), &mut inside) };
+    inside != 0
 }

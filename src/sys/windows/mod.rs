@@ -1,5 +1,6 @@
 //! Windows: an open handle pins a process and its PID, and is what we wait on.
 
+mod access;
 mod cmdline;
 mod console;
 mod cygwin;

@@ -1,7 +1,7 @@
 //! The transport between a keeper and its clients: a named pipe on which nothing blocks.
 //!
-//! Windows lets only the pipe's own user, administrators and the system write to it, and those may
-//! also terminate the keeper. No read or write outlasts its call, so any thread may make one.
+//! A pipe gets the same access list as the process that makes it, so whoever may write to a keeper
+//! may also terminate it. No read or write outlasts its call, so any thread may make one.
 #![allow(unsafe_code)]
 
 use std::cell::{RefCell, UnsafeCell};
@@ -9,7 +9,7 @@ use std::fs::File;
 use std::io::{Error, ErrorKind, Result};
 use std::os::windows::fs::OpenOptionsExt;
 use std::os::windows::io::{AsHandle, AsRawHandle, BorrowedHandle, HandleOrInvalid, OwnedHandle};
-use std::ptr::{null, null_mut};
+use std::ptr::null_mut;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -27,6 +27,7 @@ use windows_sys::Win32::System::Pipes::{
 };
 use windows_sys::core::BOOL;
 
+use super::access::with_default_access;
 use super::{Bell, await_any, raw, start_clock};
 use crate::model::pid::Pid;
 use crate::sys::Doubt;
@@ -57,13 +58,23 @@ fn serve(address: &str, is_first: bool) -> Result<Stream> {
     let first = if is_first { FILE_FLAG_FIRST_PIPE_INSTANCE } else { 0 };
     let (name, access) = (wide(address), PIPE_ACCESS_DUPLEX | FILE_FLAG_OVERLAPPED | first);
     let (mode, most) = (PIPE_REJECT_REMOTE_CLIENTS, PIPE_UNLIMITED_INSTANCES);
-    // SAFETY: the name ends in a NUL, and the result is invalid or a new handle.
-    let pipe = unsafe {
-        let made =
-            CreateNamedPipeW(name.as_ptr(), access, mode, most, CAPACITY, CAPACITY, 0, null());
-        HandleOrInvalid::from_raw_handle(made)
-    };
-    OwnedHandle::try_from(pipe).map(Stream::new).map_err(|_| Error::last_os_error())
+    with_default_access(|security| {
+        // SAFETY: the name ends in a NUL, and the result is invalid or a new handle.
+        let pipe = unsafe {
+            let made = CreateNamedPipeW(
+                name.as_ptr(),
+                access,
+                mode,
+                most,
+                CAPACITY,
+                CAPACITY,
+                0,
+                security,
+            );
+            HandleOrInvalid::from_raw_handle(made)
+        };
+        OwnedHandle::try_from(pipe).map(Stream::new).map_err(|_| Error::last_os_error())
+    })
 }
 
 /// The server cannot act as our user, whoever it turns out to be.

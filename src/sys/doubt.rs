@@ -67,6 +67,18 @@ pub fn unless_refused<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
+/// For `map_err`, after a system call that nothing can replace: names the call if it was refused.
+#[cfg(unix)]
+pub fn needed(call: &'static str) -> impl Fn(io::Error) -> io::Error {
+    move |error| {
+        if Doubt::of(&error) != Doubt::Refusal {
+            return error;
+        }
+        let why = format!("the supervisor needs {call}, which this sandbox refuses: {error}");
+        io::Error::new(ErrorKind::PermissionDenied, why)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

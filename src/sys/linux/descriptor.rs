@@ -9,6 +9,8 @@ use std::mem::ManuallyDrop;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
+use nix::errno::Errno;
+
 // libc has these two for some targets only.
 const F_SETSIG: libc::c_int = 10;
 const F_GETSIG: libc::c_int = 11;
@@ -48,13 +50,17 @@ impl Descriptor {
         GENERATIONS.get(self.fd.as_raw_fd() as usize)
     }
 
-    /// Whether its number is now closed, or means another file.
+    /// Whether its number is now closed, or means another file. False if a sandbox will not say.
     pub fn is_lost(&self) -> bool {
-        self.generation.is_some_and(|generation| {
-            self.counter().is_some_and(|counter| counter.load(Relaxed) != generation)
-                // SAFETY: the call takes no pointer, and changes nothing whatever the number means.
-                || unsafe { libc::fcntl(self.fd.as_raw_fd(), F_GETSIG) } != TAG
-        })
+        let Some(generation) = self.generation else { return false };
+        if self.counter().is_some_and(|counter| counter.load(Relaxed) != generation) {
+            return true;
+        }
+        // SAFETY: the call takes no pointer, and changes nothing whatever the number means.
+        match Errno::result(unsafe { libc::fcntl(self.fd.as_raw_fd(), F_GETSIG) }) {
+            Ok(tag) => tag != TAG,
+            Err(error) => !matches!(error, Errno::EPERM | Errno::EACCES | Errno::ENOSYS),
+        }
     }
 }
 

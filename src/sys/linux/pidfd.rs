@@ -54,7 +54,7 @@ impl Pidfd {
         static ON_PIDFS: PerProcess<bool> = PerProcess::new();
         let on_pidfs = || rustix::fs::fstatfs(self).is_ok_and(|fs| fs.f_type as u32 == PIDFS_MAGIC);
         if cfg!(target_pointer_width = "64") && *ON_PIDFS.get_or(on_pidfs) {
-            return Ok(Some(rustix::fs::fstat(self)?.st_ino));
+            return inode_of(self).map(Some);
         }
         Ok(None)
     }
@@ -82,8 +82,13 @@ impl Pidfd {
             let fd = libc::ioctl(self.as_fd().as_raw_fd(), GET_PID_NAMESPACE as _, 0usize);
             OwnedFd::from_raw_fd(Errno::result(fd)?)
         };
-        Ok(rustix::fs::fstat(namespace)?.st_ino)
+        inode_of(namespace)
     }
+}
+
+#[allow(clippy::useless_conversion, reason = "it has 32 bits on some targets")]
+fn inode_of(fd: impl AsFd) -> io::Result<u64> {
+    Ok(nix::sys::stat::fstat(fd)?.st_ino.into())
 }
 
 impl AsFd for Pidfd {

@@ -1,12 +1,12 @@
 //! Reading `/proc` only where it describes our own PID namespace.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use procfs::ProcError;
-use rustix::fs::{Dir, Mode, OFlags};
+use rustix::fs::Dir;
 
 use crate::model::pid::Pid;
 use crate::sys::parse::stat::{self, Stat};
@@ -36,7 +36,7 @@ pub fn status_field<'a>(status: &'a [u8], name: &str) -> Option<&'a str> {
 
 /// Fails if `/proc` is missing, or mounted from another PID namespace.
 pub fn verify() -> io::Result<()> {
-    let status = optional(fs::read("/proc/self/status"))?.unwrap_or_default();
+    let status = optional(File::open("/proc/self/status").and_then(whole))?.unwrap_or_default();
     // NSpid has one number for each namespace from that of /proc down to ours.
     let shown = status_field(&status, "NSpid:").or_else(|| status_field(&status, "Pid:"));
     if shown.and_then(parse_pid) == Some(Pid::current()) {
@@ -49,20 +49,28 @@ pub fn verify() -> io::Result<()> {
 /// Each mount of `/proc` has its own device number, so a mount is verified only once.
 pub fn open(path: &str) -> io::Result<File> {
     static VERIFIED: PerProcess<AtomicU64> = PerProcess::new();
-    let file = rustix::fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
-    let device = rustix::fs::fstat(&file)?.st_dev;
+    // These two make the C library's calls. rustix's are older ones, which a sandbox may not list.
+    let file = File::open(path)?;
+    let device = nix::sys::stat::fstat(&file)?.st_dev;
+    #[allow(clippy::useless_conversion, reason = "it has 32 bits on some targets")]
+    let device = u64::from(device);
     if VERIFIED.get().load(Ordering::Relaxed) != device {
         verify()?;
         VERIFIED.get().store(device, Ordering::Relaxed);
     }
-    Ok(file.into())
+    Ok(file)
 }
 
 /// Reads a file of one of a process's threads.
 pub fn read(pid: Pid, thread: Pid, name: &str) -> io::Result<Vec<u8>> {
+    whole(open(&format!("/proc/{pid}/task/{thread}/{name}"))?)
+}
+
+/// With fewer system calls than `fs::read`, which goes by the size that `/proc` reports as 0.
+pub fn whole(file: File) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(4096);
-    // `take` keeps `read_to_end` from first asking for the file's size, which `/proc` reports as 0.
-    open(&format!("/proc/{pid}/task/{thread}/{name}"))?.take(u64::MAX).read_to_end(&mut bytes)?;
+    // `take` keeps `read_to_end` from asking for the size.
+    file.take(u64::MAX).read_to_end(&mut bytes)?;
     Ok(bytes)
 }
 

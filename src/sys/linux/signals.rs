@@ -9,6 +9,8 @@ use nix::errno::Errno;
 use nix::sys::signalfd::SignalFd;
 
 use crate::model::pid::Pid;
+use crate::sys::doubt::needed;
+use crate::sys::posix::children;
 use crate::sys::posix::signals::Arrival;
 
 /// A signal mask in the kernel's layout.
@@ -63,13 +65,16 @@ pub(super) fn can_die_with_parent() -> bool {
 pub struct Signals(SignalFd);
 
 impl Signals {
+    /// It also fails where a CHLD would be of no use, since no child's status could be learned.
     pub fn listen() -> io::Result<Self> {
+        children::check_waiting().map_err(needed("waitid"))?;
         let (all, flags) = (Mask::FULL, libc::SFD_NONBLOCK | libc::SFD_CLOEXEC);
-        // SAFETY: the pointer is to 8 bytes, and the result is a new signalfd that we then own.
-        unsafe {
-            let fd = libc::syscall(libc::SYS_signalfd4, -1, &raw const all.0, 8_usize, flags);
-            Ok(Self(SignalFd::from_owned_fd(OwnedFd::from_raw_fd(Errno::result(fd)? as i32))))
-        }
+        // SAFETY: the pointer is to 8 bytes.
+        let fd =
+            unsafe { libc::syscall(libc::SYS_signalfd4, -1, &raw const all.0, 8_usize, flags) };
+        let fd = Errno::result(fd).map_err(io::Error::from).map_err(needed("signalfd"))?;
+        // SAFETY: it is a new signalfd, which nothing else owns.
+        Ok(Self(unsafe { SignalFd::from_owned_fd(OwnedFd::from_raw_fd(fd as i32)) }))
     }
 
     /// The next pending signal, less those that only report on our own children and pipes.

@@ -87,7 +87,7 @@ pub fn parent() -> io::Result<Parent> {
 }
 
 pub fn tracer() -> io::Result<Option<Pid>> {
-    let status = std::fs::read("/proc/thread-self/status");
+    let status = std::fs::File::open("/proc/thread-self/status").and_then(proc::whole);
     let status = proc::optional(status)?.unwrap_or_default();
     Ok(proc::status_field(&status, "TracerPid:").and_then(proc::parse_pid))
 }

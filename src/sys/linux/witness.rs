@@ -7,7 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Mutex;
 
-use rustix::fs::{AtFlags, FlockOperation, Mode, OFlags, StatxFlags, flock};
+use rustix::fs::{AtFlags, CWD, FlockOperation, Mode, OFlags, StatxFlags, flock};
 use rustix::rand::{GetRandomFlags, getrandom};
 
 use super::anchor::LockAnchor;
@@ -30,7 +30,8 @@ impl WitnessFile {
     fn open(path: &Path, create: OFlags) -> io::Result<Self> {
         let flags = create | OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
         let mode = Mode::from_raw_mode(0o666);
-        let file = PrivateFile::open(|| Ok(File::from(rustix::fs::open(path, flags, mode)?)))?;
+        let file =
+            PrivateFile::open(|| Ok(File::from(rustix::fs::openat(CWD, path, flags, mode)?)))?;
         let metadata = file.metadata()?;
         if !metadata.is_file() {
             return Err(io::Error::new(InvalidInput, "the witness is not a regular file"));

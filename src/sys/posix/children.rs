@@ -90,6 +90,15 @@ fn wait(among: Among, flags: libc::c_int) -> io::Result<Option<(Pid, Change)>> {
 
 const PEEK: libc::c_int = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT;
 
+/// Fails if a sandbox refuses the call by which we learn that a child has ended.
+#[cfg(not(target_os = "macos"))]
+pub fn check_waiting() -> io::Result<()> {
+    match wait(Among::All, PEEK) {
+        Err(error) if error.raw_os_error() != Some(libc::ECHILD) => Err(error),
+        _ => Ok(()),
+    }
+}
+
 /// One of those children that has ended, and how. It stays a zombie, which keeps its PID and its
 /// group's number from being reused.
 pub fn ended(among: Among) -> Option<(Pid, Ending)> {

@@ -16,6 +16,7 @@ use rustix::process::{geteuid, getuid};
 
 use super::await_any;
 use crate::model::pid::Pid;
+use crate::sys::doubt::needed;
 use crate::sys::{self, Doubt, lock, unless_refused};
 
 pub struct Listener(UnixListener);
@@ -23,6 +24,7 @@ pub struct Listener(UnixListener);
 impl Listener {
     /// Its address is named for this process.
     pub fn open() -> io::Result<Self> {
+        check_accept()?;
         let listener = Self(UnixListener::bind_addr(&sys::channel_address(Pid::current())?)?);
         listener.0.set_nonblocking(true).map(|()| listener)
     }
@@ -42,6 +44,20 @@ impl Listener {
             }
         }
     }
+}
+
+/// A sandbox may allow a listener and refuse `accept`, and a client would then wait for ever. The
+/// kernel answers EBADF for this descriptor, whereas a filter gives its own error.
+fn check_accept() -> io::Result<()> {
+    // SAFETY: the pointers may be null. This is the call that `UnixListener::accept` makes.
+    #[cfg(not(target_os = "macos"))]
+    if let Err(errno) =
+        Errno::result(unsafe { libc::accept4(-1, std::ptr::null_mut(), std::ptr::null_mut(), 0) })
+        && errno != Errno::EBADF
+    {
+        return Err(errno.into());
+    }
+    Ok(())
 }
 
 impl Drop for Listener {
@@ -65,11 +81,12 @@ pub struct Stream {
 impl Stream {
     pub fn new(socket: impl Into<OwnedFd>) -> io::Result<Self> {
         let socket = UnixStream::from(socket.into());
-        socket.set_nonblocking(true).map(|()| Self { socket, passed: Mutex::default() })
+        socket.set_nonblocking(true).map_err(needed("ioctl(FIONBIO)"))?;
+        Ok(Self { socket, passed: Mutex::default() })
     }
 
     pub fn pair() -> io::Result<(Self, Self)> {
-        let (one, other) = UnixStream::pair()?;
+        let (one, other) = UnixStream::pair().map_err(needed("socketpair"))?;
         Ok((Self::new(one)?, Self::new(other)?))
     }
 

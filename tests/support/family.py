@@ -10,6 +10,7 @@ import psutil
 import hermes_procid
 
 from .actors import PYTHON
+from .target import MACOS
 from .waiting import PATIENCE, wait_until  # noqa: F401
 
 ACTOR = Path(__file__).with_name("family_actor.py")
@@ -33,6 +34,14 @@ def state(process):
         if process.is_running() and (status := process.status()) != psutil.STATUS_ZOMBIE:
             return None if status == psutil.STATUS_DEAD else status
     return None
+
+
+def is_waiting(process):
+    """Whether a `psutil.Process` is blocked. On macOS psutil calls that "running", so ask `ps`."""
+    if not MACOS:
+        return state(process) == psutil.STATUS_SLEEPING
+    asked = subprocess.run(["ps", "-o", "state=", "-p", str(process.pid)], capture_output=True)
+    return asked.stdout.strip()[:1] in (b"S", b"I")
 
 
 class Family:

@@ -18,7 +18,7 @@ import hermes_procid as hp
 from support import kernels
 from support.actors import PYTHON
 from support.commands import FOREVER, python
-from support.family import PATIENCE, Family, state, wait_until
+from support.family import PATIENCE, Family, is_waiting, state, wait_until
 from support.kernels import every_kernel, kernel  # noqa: F401
 
 pytestmark = [pytest.mark.macos, kernels.contained]
@@ -208,7 +208,7 @@ def test_a_keeper_hears_a_client_that_has_hung_up_before_it_was_accepted(tmp_pat
         wait_until(lambda: state(keeper) == "stopped")
         child.communicate()
         keeper.resume()
-        wait_until(lambda: state(keeper) == "sleeping")
+        wait_until(lambda: is_waiting(keeper))
         fifo.write_text("\n")
         assert subprocess.check_output(["cat", fifo], timeout=PATIENCE) == b"alive\n"
 

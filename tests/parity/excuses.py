@@ -1,0 +1,24 @@
+"""The differences that the manual lists. Each name is a row of the table in docs/running.md."""
+
+CUT_SHORT = "Cut short"
+TERMINATED = "Terminated"
+FATAL_SIGNAL = "Fatal signal"
+OWNERS_DEATH = "Owner's death"
+KILLED_KEEPER = "Killed keeper"
+STOPPED_COMMAND = "Stopped command"
+PARENT = "Parent"
+ZOMBIE = "Zombie"
+WARNINGS = "Warnings"
+HELD_STDERR = "Held stderr"
+# The generator never changes the user, which a user namespace would not allow.
+USER = "User"
+PID_NAMESPACE = "PID namespace"
+WRAPPERS_PID = "Wrapper's PID"
+WRAPPERS_SIGNALS = "Wrapper's signals"
+WRAPPERS_STATUS = "Wrapper's status"
+# Its row leads to docs/systems.md.
+OTHER_SYSTEMS = "Other systems"
+
+ALL = tuple(value for name, value in dict(globals()).items() if name.isupper())
+# An ending that the caller asked for, a fatal signal, or the owner's death.
+MAY_LOSE_WORK = (CUT_SHORT, TERMINATED, FATAL_SIGNAL, KILLED_KEEPER, OWNERS_DEATH)

@@ -42,20 +42,22 @@ def timed_out(wait: Callable[..., object]) -> None:
 def requests(
     child: Child, keeper: procid.Process, owner: procid.Process
 ) -> list[list[Callable[[], object]]]:
-    """For each of two threads. Only one ends trees, since two such calls would each send TERM."""
+    """For each of two threads. Only one may read the pipes."""
     command = procid.Process._restore(child.process.marker)
     shared: list[Callable[[], object]] = [
         child.poll,
         child.terminate,
         child.kill,
+        child.members,
         lambda: timed_out(child.wait),
         lambda: child.stop(random.choice([None, 0, 0.01])),
         lambda: child.send_signal(random.choice(["STOP", "CONT", "WINCH", "INT"])),
         lambda: keeper.send_signal(random.choice(["STOP", "TERM"])),
         lambda: owner.send_signal("KILL"),
+        lambda: ends_whole(command),
+        lambda: ends_whole(keeper),
     ]
-    trees = [lambda root=root: ends_whole(root) for root in (command, keeper)]
-    return [[*shared, lambda: timed_out(child.communicate)], [*shared, *trees]]
+    return [[*shared, lambda: timed_out(child.communicate)], shared]
 
 
 def ends_whole(root: procid.Process) -> None:
@@ -83,6 +85,7 @@ def one_command(folder: Path, pool: ThreadPoolExecutor) -> Counter[str]:
         "cleanup": ["sh", "-c", "sleep 0.005; echo >>cleaned"],
         "outcome_file": folder / "outcome",
         "preexec_fn": random.choice([None, None, int]),
+        "max_memory": random.choice([None, "1G"]),
         "start_new_session": random.random() < 0.3,
     }
     argv = ["sh", "-c", COMMAND, random.choice(["0", "0.02", "600"]), str(status)]

@@ -26,6 +26,7 @@ import owner_kills  # noqa: E402
 import psutil  # noqa: E402
 import reuse  # noqa: E402
 import stops  # noqa: E402
+import trees  # noqa: E402
 
 from support import libc, namespaces  # noqa: E402
 
@@ -40,10 +41,12 @@ STAGES: dict[str, tuple[Stage, int]] = {
     "requests": (commands.run_requests, 2000),
     "kept": (commands.run_kept, 2000),
     "stops": (stops.run, 2000),
+    "trees": (trees.run, 2000),
     "contenders": (contenders.run, 100_000),
     "exits": (exits.run, 2000),
     "leaks": (leaks.run, 1_000_000),
 }
+PARITY_SCENARIOS = 2000
 FUZZ_SECONDS = 60
 MOST_PROCESSES = 200
 MOST_MEMORY = 2 << 30
@@ -103,6 +106,11 @@ def run_stage(name: str, options: argparse.Namespace) -> int:
     if name == "fuzz":
         seconds = max(round(FUZZ_SECONDS * options.scale), 1)
         return subprocess.call([ROOT / "scripts/fuzz.sh", str(seconds)])
+    if name == "parity":
+        # It makes namespaces of its own, and its many runs side by side are its load.
+        count = max(round(PARITY_SCENARIOS * options.scale), 1)
+        argv = [sys.executable, "-m", "parity", str(count), "--first", str(options.seed)]
+        return subprocess.call(argv, cwd=ROOT / "tests")
     stage, rounds = STAGES[name]
 
     def job() -> None:
@@ -119,7 +127,7 @@ def run_stage(name: str, options: argparse.Namespace) -> int:
 
 
 def main() -> int:
-    names = [*STAGES, "fuzz"]
+    names = [*STAGES, "parity", "fuzz"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("stages", nargs="*", metavar="STAGE", help=f"of {', '.join(names)}")
     parser.add_argument("--scale", type=float, default=1.0, help="the share of a whole run")

@@ -35,7 +35,17 @@ if TYPE_CHECKING:
     from ._async import AsyncProcess, open_process, run_async
     from ._outcome import Leftover, Outcome
     from ._records import PidFile, find_tagged, tagged_env
-    from ._running import Popen, call, check_call, check_output, contained, run
+    from ._running import (
+        CalledProcessError,
+        LimitExceededError,
+        Popen,
+        TimeoutExpired,
+        call,
+        check_call,
+        check_output,
+        contained,
+        run,
+    )
 
     _Scope = Literal["tree", "group"]
 else:
@@ -43,7 +53,8 @@ else:
 
     def __getattr__(name: str) -> object:
         """Import the parts that need `subprocess` or `weakref` on their first use."""
-        if name in ("Popen", "call", "check_call", "check_output", "contained", "run"):
+        calls = ("Popen", "call", "check_call", "check_output", "contained", "run")
+        if name in calls or name in ("CalledProcessError", "LimitExceededError", "TimeoutExpired"):
             from . import _running as module
         elif name in ("AsyncProcess", "open_process", "run_async"):
             from . import _async as module
@@ -62,11 +73,14 @@ else:
 __all__ = [
     "AlreadyRunningError",
     "AsyncProcess",
+    "CalledProcessError",
     "Leftover",
+    "LimitExceededError",
     "Outcome",
     "PidFile",
     "Popen",
     "Process",
+    "TimeoutExpired",
     "TreeReport",
     "UnverifiedProcessError",
     "Verdict",

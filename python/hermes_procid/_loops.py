@@ -1,28 +1,29 @@
-"""Waiting, and the rule of cancellation, under asyncio and trio. Nothing here needs anyio.
-
-anyio can wait for the first of several things only by cancelling the other waits. Under asyncio
-that is slow, and older releases of anyio lose a `task.cancel()` that arrives at the same moment.
-So `Alarm` uses each library's own calls.
-"""
+"""Waiting, and the rule of cancellation, under asyncio and trio. Nothing here needs anyio."""
 
 import contextlib
-import math
 import sys
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from typing import Any
 
 from . import _callbacks
 from ._native import Process, TreeReport, _Hurry
 
+# uvloop would round a shorter time to zero, and the caller would spin.
+SHORTEST_TIMER = 0.001
 
-def _trio() -> Any:
-    """The module trio, if the caller is one of its tasks."""
+
+def running_trio() -> Any:
+    """The module trio if the caller is one of its tasks, and else `None`."""
     trio = sys.modules.get("trio")
     return trio if trio and _callbacks.is_in_task(trio.lowlevel.current_task) else None
 
 
-def _asyncio() -> Any:
+def library() -> Any:
+    """The module of the caller's event loop: trio or asyncio."""
+    trio = running_trio()
+    if trio:
+        return trio
     import asyncio
 
     return asyncio
@@ -30,120 +31,74 @@ def _asyncio() -> Any:
 
 async def checkpoint() -> None:
     """Let the other tasks run, and take a cancellation that is due."""
-    await (_trio() or _asyncio()).sleep(0)
+    await library().sleep(0)
 
 
-class Alarm:
-    """One wait, which any thread may end early with `ring`."""
+async def sleep(seconds: float) -> None:
+    """A pause that is too short for a timer is one turn of the loop."""
+    await library().sleep(seconds if seconds >= SHORTEST_TIMER else 0)
 
-    def __init__(self) -> None:
-        if trio := _trio():
-            self._scope = trio.CancelScope()
-            self._call_soon = trio.lowlevel.current_trio_token().run_sync_soon
-        else:
-            self._loop = _asyncio().get_running_loop()
-            self._rung, self._call_soon = (
-                self._loop.create_future(),
-                self._loop.call_soon_threadsafe,
-            )
-        self._trio = trio
 
-    def ring(self) -> None:
-        with contextlib.suppress(RuntimeError):  # The event loop has been closed.
-            self._call_soon(self._end)
+def call_soon_from_any_thread() -> Callable[[Callable[[], object]], None]:
+    """A function that has the caller's event loop run a callback, unless the loop has closed."""
+    trio = running_trio()
+    if trio:
+        schedule = trio.lowlevel.current_trio_token().run_sync_soon
+    else:
+        schedule = library().get_running_loop().call_soon_threadsafe
 
-    def _end(self) -> None:
-        if self._trio:
-            self._scope.cancel()
-        elif not self._rung.done():
-            self._rung.set_result(None)
+    def call_soon(callback: Callable[[], object]) -> None:
+        with contextlib.suppress(RuntimeError):
+            schedule(callback)
 
-    def wait(
-        self,
-        seconds: float = math.inf,
-        readers: Collection[int] = (),
-        writers: Collection[int] = (),
-    ) -> Awaitable[None]:
-        """Until it rings, the time is up or a descriptor is ready. Those are this task's alone."""
-        # uvloop would round a shorter time to zero, and the caller would spin.
-        seconds = max(seconds, 0.001)
-        return (self._under_trio if self._trio else self._under_asyncio)(seconds, readers, writers)
-
-    async def _under_asyncio(
-        self, seconds: float, readers: Collection[int], writers: Collection[int]
-    ) -> None:
-        loop = self._loop
-        timer = loop.call_later(seconds, self._end) if seconds < math.inf else None
-        try:
-            for fd in readers:
-                loop.add_reader(fd, self._end)
-            for fd in writers:
-                loop.add_writer(fd, self._end)
-            await self._rung
-        finally:
-            if timer:
-                timer.cancel()
-            for fd in readers:
-                loop.remove_reader(fd)
-            for fd in writers:
-                loop.remove_writer(fd)
-
-    async def _under_trio(
-        self, seconds: float, readers: Collection[int], writers: Collection[int]
-    ) -> None:
-        trio = self._trio
-
-        async def watch(until_ready: Callable[[int], Awaitable[None]], fd: int) -> None:
-            await until_ready(fd)
-            self._end()
-
-        try:
-            with self._scope:
-                async with trio.open_nursery() as nursery:
-                    for fd in readers:
-                        nursery.start_soon(watch, trio.lowlevel.wait_readable, fd)
-                    for fd in writers:
-                        nursery.start_soon(watch, trio.lowlevel.wait_writable, fd)
-                    await trio.sleep(seconds)
-                    self._end()
-        except BaseExceptionGroup as group:
-            # The caller has no nursery, so it expects a bare KeyboardInterrupt.
-            _, others = group.split(trio.Cancelled)
-            raise (others or group).exceptions[0] from None
+    return call_soon
 
 
 async def until_done(future: Future[Any]) -> None:
-    alarm = Alarm()
-    future.add_done_callback(lambda _: alarm.ring())
-    await alarm.wait()
+    """Wait for the work of another thread."""
+    done = library().Event()
+    call_soon = call_soon_from_any_thread()
+    future.add_done_callback(lambda _: call_soon(done.set))
+    await done.wait()
 
 
-async def see_through(
-    end: Callable[[], Awaitable[object]],
-    kill: Callable[[], Awaitable[object]],
-    cause: BaseException | None = None,
-) -> None:
-    """Await `end()`, and let a cancellation propagate only afterwards.
+class Shield:
+    """Holds back asyncio's `task.cancel()`, which gets through a shielded cancel scope."""
 
-    After a second cancellation `kill()` is awaited in its place, and a third waits for nothing.
-    `cause`, which the caller is handling, may be the first. Ctrl+C counts as one, and a cancel
-    scope only once.
+    cancellation: BaseException | None = None
+
+    def __init__(self) -> None:
+        self._held_back = () if running_trio() else library().CancelledError
+
+    async def wait(self, waiting: Awaitable[object]) -> None:
+        """A cancellation only ends the wait early, so the caller checks again what it waits for."""
+        try:
+            await waiting
+        except self._held_back as cancellation:
+            self.cancellation = cancellation
+
+
+Ending = Callable[[Shield], Awaitable[object]]
+
+
+async def see_through(end: Ending, kill: Ending, *, is_handling_error: bool = False) -> None:
+    """Await `end`, and let a cancellation propagate only afterwards.
+
+    Libraries repeat a cancellation by themselves, so that hurries nothing. After a
+    `KeyboardInterrupt`, `kill` is awaited in place of `end`.
     """
-    trio = _trio()
-    kinds = (KeyboardInterrupt, trio.Cancelled if trio else _asyncio().CancelledError)
-    count, latest = int(isinstance(cause, kinds)), None
+    shield = Shield()
     # Under asyncio there are cancel scopes only if the program has imported anyio.
-    scopes = trio or sys.modules.get("anyio")
+    scopes = running_trio() or sys.modules.get("anyio")
     with scopes.CancelScope(shield=True) if scopes else contextlib.nullcontext():
-        while count < 3:
-            try:
-                await (end if count < 2 else kill)()
-                break
-            except kinds as error:
-                count, latest = count + 1, error
-    if latest:
-        raise latest
-    if cause is None:
+        try:
+            await end(shield)
+        except KeyboardInterrupt:
+            await kill(shield)
+            raise
+    if shield.cancellation:
+        raise shield.cancellation
+    if not is_handling_error:
         await checkpoint()
 
 
@@ -159,9 +114,13 @@ async def terminate_tree(
 
     ending = _callbacks.in_thread(terminate)
 
-    async def kill() -> None:
-        hurry.set()
-        await until_done(ending)
+    async def wait(shield: Shield) -> None:
+        while not ending.done():
+            await shield.wait(until_done(ending))
 
-    await see_through(lambda: until_done(ending), kill)
+    async def kill(shield: Shield) -> None:
+        hurry.set()
+        await wait(shield)
+
+    await see_through(wait, kill)
     return ending.result()

@@ -101,7 +101,7 @@ def terminate_tree_async(
 ) -> Coroutine[object, object, TreeReport]:
     """`terminate_tree` for asyncio and trio. A cancellation propagates once the tree has ended.
 
-    grace: Seconds between TERM and KILL. A second `task.cancel()` cuts them short.
+    grace: Seconds between TERM and KILL. Only a `KeyboardInterrupt` cuts them short.
     stop_signal: The process itself gets this signal and a grace first.
     spare: Processes to leave alone, with their descendants.
     """

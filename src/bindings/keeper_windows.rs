@@ -1,15 +1,16 @@
 //! What the Python package needs to be a keeper's client on Windows.
 
 use std::fs::File;
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, Write};
 use std::os::windows::io::AsHandle;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::Mutex;
 use std::thread;
 use std::time::Duration;
 
 use pyo3::prelude::*;
 
 use super::process::parse;
+use super::replies::ReplyLog;
 use crate::process::{Process, channel};
 use crate::sys::{self, Bell, Lookout, Recipient, Stream};
 
@@ -18,12 +19,12 @@ use crate::sys::{self, Bell, Lookout, Recipient, Stream};
 pub struct Pipe {
     stream: Stream,
     hung_up: Bell,
-    is_at_eof: AtomicBool,
+    unfinished_line: Mutex<Vec<u8>>,
 }
 
 impl Pipe {
     fn new(stream: Stream) -> io::Result<Self> {
-        Ok(Self { stream, hung_up: Bell::lasting()?, is_at_eof: false.into() })
+        Ok(Self { stream, hung_up: Bell::lasting()?, unfinished_line: Mutex::default() })
     }
 }
 
@@ -52,19 +53,9 @@ impl Pipe {
         let _ = self.stream.send(line);
     }
 
-    /// Empty if nothing has arrived.
-    fn receive(&self) -> Vec<u8> {
-        let mut buffer = [0; 1 << 14];
-        let received = self.stream.receive(&mut buffer);
-        let is_eof = received.as_ref().is_err_and(|error| error.kind() != ErrorKind::WouldBlock);
-        self.is_at_eof.store(is_eof, SeqCst);
-        buffer[..received.unwrap_or(0)].to_vec()
-    }
-
-    /// Whether the last `receive` has met the EOF.
-    #[getter]
-    fn is_at_eof(&self) -> bool {
-        self.is_at_eof.load(SeqCst)
+    /// Records the replies that have come. Returns "nothing", "replies" or "eof".
+    fn receive(&self, log: &ReplyLog) -> &'static str {
+        log.receive(&self.stream, &self.unfinished_line)
     }
 
     /// Ends every wait for it, now and later.

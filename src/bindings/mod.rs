@@ -17,7 +17,10 @@ mod keeper_windows;
 mod options;
 mod process;
 mod records;
+mod replies;
 mod report;
+#[cfg(unix)]
+mod socket;
 mod watch;
 
 #[pyo3::pymodule]
@@ -34,18 +37,25 @@ mod _native {
     };
     #[cfg(unix)]
     #[pymodule_export]
-    use crate::bindings::keeper::{_connect, _reap_ended, _reap_later};
+    use crate::bindings::keeper::{
+        _child_marker, _die_with_parent, _reap_ended, _reap_later, Child,
+    };
     #[cfg(windows)]
     #[pymodule_export]
     use crate::bindings::keeper_windows::{_await_pipes, _give_handle, _write_later, Pipe};
     #[pymodule_export]
-    use crate::bindings::options::{_owner_options, _seconds_word, _signal_word};
+    use crate::bindings::options::{_owner_options, _seconds_word, _signal_word, _size};
     #[pymodule_export]
     use crate::bindings::process::{Hurry, Process};
     #[pymodule_export]
     use crate::bindings::records::{_find_tagged, _pid_file_holder, _tag_variable, Slot};
     #[pymodule_export]
+    use crate::bindings::replies::ReplyLog;
+    #[pymodule_export]
     use crate::bindings::report::TreeReport;
+    #[cfg(unix)]
+    #[pymodule_export]
+    use crate::bindings::socket::Socket;
     #[pymodule_export]
     use crate::bindings::watch::{_watch_owner, Mailbox, Watch};
     use crate::bindings::{convert, errors};

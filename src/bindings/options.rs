@@ -4,6 +4,7 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 use super::convert::{self, Any, value};
+use crate::model::size;
 use crate::process::owner::OwnerSpec;
 use crate::supervise::plan;
 
@@ -22,4 +23,10 @@ pub fn _seconds_word(name: &str, seconds: &Any<'_>) -> PyResult<String> {
 #[pyfunction]
 pub fn _signal_word(name: &str, signal: &Any<'_>) -> PyResult<String> {
     Ok(convert::signal(name, signal)?.to_string())
+}
+
+/// The number of bytes.
+#[pyfunction]
+pub fn _size(name: &str, text: &str) -> PyResult<u64> {
+    size::parse(text).map_err(|rule| PyValueError::new_err(format!("{name} {rule}")))
 }

@@ -13,7 +13,6 @@ import pytest
 
 import hermes_procid as hp
 from hermes_procid import open_process, run_async
-from hermes_procid._running.protocol import IDLE_TIME
 from support.commands import FOREVER, in_the_background, python
 from support.family import ample_grace
 from support.waiting import wait_until
@@ -30,13 +29,14 @@ SLEEP = python(f"import time; time.sleep({FOREVER})")
 @pytest.fixture
 def no_checks(monkeypatch):
     """Each wait also ends after a second, which would hide a wake-up that is lost."""
-    for module in ("keeper", "reading", "steps"):
+    for module in ("client", "kept", "pipes"):
         monkeypatch.setattr(f"hermes_procid._running.{module}.CHECK_INTERVAL", FOREVER)
 
 
 def summary(result):
     fields = {name: value for name, value in vars(result).items() if name != "outcome"}
-    return type(result), fields, getattr(result, "errno", None), getattr(result, "filename", None)
+    kind = next(cls for cls in type(result).__mro__ if "hermes_procid" not in cls.__module__)
+    return kind, fields, getattr(result, "errno", None), getattr(result, "filename", None)
 
 
 @in_each_loop
@@ -212,7 +212,7 @@ async def test_a_reader_learns_of_a_reply_that_another_task_has_received(scene, 
             await anyio.wait_all_tasks_blocked()
             scene.release("moment")
             # The loop is held meanwhile, so it never sees the channel readable.
-            wait_until(lambda: child._keeper.look() or child._keeper.replies.is_ready)
+            wait_until(lambda: child._client.look() or child._client.replies.count("ready"))
         await child.stop()
 
 
@@ -268,39 +268,74 @@ async def test_a_send_rests_while_only_a_leftover_holds_the_pipe(scene):
         await child.stop()
 
 
-@pytest.mark.slow
 @in_each_loop
 @posix("a POSIX shell")
-async def test_streams_end_by_the_rule_for_captured_pipes(scene, caplog):
-    """stderr is silent for longer than the idle time, but is read on as long as stdout is not."""
-    script = "(for n in 1 2 3 4 5 6 7; do sleep 0.35; echo $n; done; echo late >&2; sleep 600) &"
+async def test_a_stream_ends_at_its_eof_and_a_long_wait_is_logged(scene, caplog, monkeypatch):
+    monkeypatch.setattr("hermes_procid._running.pipe_rule.WARNING_TIME", 0.05)
     read = {}
 
     async def drain(stream):
         read[stream] = b"".join([chunk async for chunk in stream])
 
-    pipes = {"stdout": PIPE, "stderr": PIPE}
-    async with open_process(scene.script(script), **pipes, **scene.options) as child:
-        async with anyio.create_task_group() as group:
-            group.start_soon(drain, child.stdout)
-            group.start_soon(drain, child.stderr)
-            group.start_soon(child.wait)
-        assert (read[child.stdout].split()[-1], read[child.stderr]) == (b"7", b"late\n")
-        assert not child.outcome.output_complete and "not read to the end" in caplog.text
-        await child.stop()
+    script = scene.script("(hold moment; echo late; echo later >&2) &")
+    async with (
+        open_process(script, stdout=PIPE, stderr=PIPE, **scene.options) as child,
+        anyio.create_task_group() as group,
+    ):
+        group.start_soon(drain, child.stdout)
+        group.start_soon(drain, child.stderr)
+        group.start_soon(child.wait)
+        await until(lambda: caplog.records)
+        scene.release("moment")
+    assert (read[child.stdout], read[child.stderr]) == (b"late\n", b"later\n")
+    [warning] = caplog.messages
+    assert child.outcome.output_complete and 'leftovers="keep"' in warning
 
 
-@pytest.mark.slow
 @in_each_loop
 @posix("a POSIX shell")
-async def test_a_leftover_that_waits_for_a_slow_reader_is_not_idle(scene):
-    """It is blocked on a full stdout, while another task waits for its silent stderr."""
-    script = scene.script("head -c 1000000 /dev/zero &")
+async def test_output_that_nobody_asks_for_stays_in_its_pipe(scene):
+    """The command is blocked on a full stdout, while a task waits for its silent stderr."""
+    script = scene.script("head -c 1000000 /dev/zero; reach written")
     async with open_process(script, stdout=PIPE, stderr=PIPE, **scene.options) as child:
-        with anyio.move_on_after(IDLE_TIME + 0.5) as waiting:
-            await anext(child.stderr, None)
-        size = sum([len(chunk) async for chunk in child.stdout])
-        assert (size, waiting.cancelled_caught) == (1_000_000, True)
+        size = len(await child.stdout.receive())
+        with anyio.move_on_after(0.3):
+            await child.stderr.receive()
+        assert not scene.has_reached("written")
+        size += sum([len(chunk) async for chunk in child.stdout])
+    assert size == 1_000_000
+
+
+@in_each_loop
+async def test_max_output_ends_the_command_and_keeps_exactly_that_much():
+    floods = python("import os\nwhile True: os.write(1, b'y' * 999)")
+    with pytest.raises(hp.LimitExceededError) as raised:
+        await run_async(floods, capture_output=True, max_output="100K", grace=0.5)
+    error = raised.value
+    assert (error.stdout, error.outcome.reason) == (b"y" * 102400, "output_limit")
+    with pytest.raises(TypeError, match="max_output"):
+        open_process(floods, stdout=PIPE, max_output=1)
+
+
+@in_each_loop
+@posix("a POSIX shell")
+async def test_after_a_timeout_a_flood_adds_at_most_a_mebibyte(scene):
+    script = scene.script("trap 'head -c 9000000 /dev/zero; exit' TERM; sleep 600 & wait")
+    with pytest.raises(hp.TimeoutExpired) as raised:
+        await run_async(script, stdout=PIPE, timeout=ample_grace(), **scene.options)
+    assert len(raised.value.stdout) < 2 << 20 and not raised.value.outcome.output_complete
+
+
+@in_each_loop
+@posix("a POSIX shell")
+async def test_members_are_listed_before_and_after_the_status(scene):
+    script = scene.script("sleep 600 & echo $!; read line")
+    async with open_process(script, stdin=PIPE, stdout=PIPE, **scene.options) as child:
+        job = int(await child.stdout.receive())
+        assert [each.pid for each in await child.members()] == [child.pid, job]
+    assert [each.pid for each in await child.members()] == [job]
+    await child.stop()
+    assert await child.members() == []
 
 
 @in_each_loop

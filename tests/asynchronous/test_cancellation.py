@@ -19,7 +19,7 @@ from support.commands import FOREVER
 from support.usage import spare_descriptors
 from support.waiting import wait_until
 
-from .scenes import IDLE, WAYS, every_way, on_asyncio, until
+from .scenes import IDLE, WAYS, by_cancel_scope, every_way, on_asyncio, until, with_loop
 
 pytestmark = [pytest.mark.posix("handlers of TERM"), pytest.mark.usefixtures("loop")]
 
@@ -178,54 +178,43 @@ async def test_a_cancel_scope_counts_once_and_the_loop_rests_meanwhile(scene):
     assert time.thread_time() - began < 0.1
 
 
-async def stubborn(scene, children, failure=None):
-    script = f"trap 'reach asked' TERM; (trap '' TERM; sleep 600) & reach moment; {IDLE}"
-    cleanup = scene.script("hold cleanup; reach cleaned")
-    async with open_process(scene.script(script), cleanup=cleanup, **scene.options) as child:
-        children.append(child)
-        await scene.reached("moment")
-        if failure:
-            raise failure
+def saves_on_term(scene):
+    return scene.script(f"trap 'hold end; reach saved; exit 7' TERM; reach moment; {IDLE}")
 
 
 @on_asyncio
-async def test_a_second_cancel_kills_and_does_not_wait_for_cleanup(scene):
-    task = asyncio.create_task(stubborn(scene, children := []))
-    await until(lambda: children)
-    for moment in ("moment", "asked"):
-        await scene.reached(moment)
-        task.cancel()
-    await asyncio.wait([task])
-    [child] = children
-    assert task.cancelled() and child.returncode == -signal.SIGKILL
-    with child.process as command:
-        assert not command.is_alive()
-    assert not scene.has_reached("cleaned")
-    scene.release("cleanup")
-    await until(lambda: scene.has_reached("cleaned") and not scene.living())
+@pytest.mark.parametrize("failure", [None, LookupError])
+async def test_a_storm_of_cancels_hurries_nothing(scene, failure):
+    async def work():
+        options = scene.options | {"cleanup": scene.script("reach cleaned")}
+        async with open_process(saves_on_term(scene), **options):
+            await scene.reached("moment")
+            if failure:
+                raise failure
 
-
-@on_asyncio
-async def test_after_an_exception_the_first_cancel_does_not_kill(scene):
-    task = asyncio.create_task(stubborn(scene, children := [], LookupError))
-    await scene.reached("asked")
-    task.cancel()
-    assert (await asyncio.wait([task], timeout=0.2))[1] and children[0].returncode is None
-    scene.release("cleanup")
-    task.cancel()
-    await asyncio.wait([task])
-    assert task.cancelled()
-
-
-@on_asyncio
-async def test_a_storm_of_cancels_leaves_nothing_running(scene):
-    scene.release("cleanup")
-    task = asyncio.create_task(stubborn(scene, []))
-    await scene.reached("moment")
+    task = asyncio.create_task(work())
+    await scene.reached("end" if failure else "moment")
+    cancels_in_the_grace = 0
     while task.cancel():
         await asyncio.sleep(0)
-    await until(lambda: not scene.living())
-    assert task.cancelled()
+        cancels_in_the_grace += scene.has_reached("end")
+        if cancels_in_the_grace == 100:
+            scene.release("end")
+    assert task.cancelled() and scene.living() == []
+    assert scene.has_reached("saved") and scene.has_reached("cleaned")
+
+
+@on_asyncio
+async def test_a_cancel_scope_around_gather_lets_each_command_save(scene):
+    """anyio repeats its cancellation in each turn of the loop, and `gather` passes each one on."""
+    script = f"trap 'sleep 0.1; reach saved$0; exit' TERM; reach moment$0; {IDLE}"
+
+    async def work():
+        runs = [run_async([*scene.script(script), str(it)], **scene.options) for it in range(6)]
+        await asyncio.gather(*runs, return_exceptions=True)
+
+    await by_cancel_scope(work, lambda: until(lambda: len([*scene.folder.glob("moment*")]) == 6))
+    assert (len([*scene.folder.glob("saved*")]), scene.living()) == (6, [])
 
 
 @every_way
@@ -304,3 +293,29 @@ def test_ctrl_c_stops_the_command(scene, loop):
         wait_until(lambda: scene.has_reached("moment"))
         caller.send_signal(signal.SIGINT)
         assert caller.communicate()[0] == "True []\n"
+
+
+@pytest.mark.parametrize("loop", [with_loop("trio")], indirect=True)
+@pytest.mark.parametrize("call", ["run_async", "terminate_tree_async"])
+def test_under_trio_a_further_ctrl_c_kills_everything(scene, loop, call):
+    script = scene.script(f"trap 'reach asked' TERM; reach moment; {IDLE}")
+    code = f"""if True:
+        import os, subprocess, trio, hermes_procid as hp
+        async def run_async():
+            await hp.run_async({script!r}, grace={FOREVER})
+        async def terminate_tree_async():
+            child = subprocess.Popen({script!r})
+            while not os.path.exists("moment"):
+                await trio.sleep(0.01)
+            await hp.Process(child.pid).terminate_tree_async({FOREVER})
+        try:
+            trio.run({call})
+        except KeyboardInterrupt:
+            print(hp.Process().children())
+    """
+    options = {"cwd": scene.folder, "stdout": PIPE, "stderr": subprocess.DEVNULL, "text": True}
+    with subprocess.Popen([sys.executable, "-c", code], **options) as caller:
+        for moment in ("moment", "asked") if call == "run_async" else ("asked",):
+            wait_until(lambda moment=moment: scene.has_reached(moment))
+            caller.send_signal(signal.SIGINT)
+        assert caller.communicate()[0] == "[]\n"

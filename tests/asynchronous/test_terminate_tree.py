@@ -61,13 +61,14 @@ async def test_a_cancellation_waits_for_the_end(scene, cancel):
 
 @pytest.mark.posix("handlers of TERM")
 @on_asyncio
-async def test_a_second_cancel_kills_at_once_also_what_has_lost_its_parent(scene):
-    script = f"(trap 'reach asked' TERM; reach moment; {IDLE}) & wait"
-    async with tree(scene, script) as (_, root):
-        task = asyncio.create_task(root.terminate_tree_async(FOREVER))
-        await scene.reached("asked")
-        task.cancel()
-        assert (await asyncio.wait([task], timeout=0.1))[1]
-        task.cancel()
+async def test_further_cancels_hurry_nothing(scene):
+    script = f"trap 'hold end; exit 7' USR1; reach moment; {IDLE}"
+    async with tree(scene, script) as (child, root):
+        task = asyncio.create_task(root.terminate_tree_async(FOREVER, stop_signal="USR1"))
+        await scene.reached("end")
+        for _ in range(5):
+            task.cancel()
+            assert (await asyncio.wait([task], timeout=0.02))[1]
+        scene.release("end")
         await asyncio.wait([task])
-        assert task.cancelled() and scene.living() == []
+        assert task.cancelled() and (child.poll(), scene.living()) == (7, [])

@@ -1,8 +1,9 @@
 """Captured pipes: `communicate` beside that of `subprocess`, and pipes that a leftover holds."""
 
 import math
+import pickle
+import socket
 import subprocess
-import time
 from subprocess import PIPE
 
 import psutil
@@ -10,10 +11,10 @@ import pytest
 
 import hermes_procid as hp
 from hermes_procid import Popen, run
-from hermes_procid._running.protocol import IDLE_TIME, PipeRule
+from hermes_procid._running.pipe_rule import PipeRule
 from support import kernels
-from support.commands import python
-from support.family import state, wait_until
+from support.commands import FOREVER, beside_subprocess, python, run_python
+from support.family import ample_grace, state, wait_until
 from support.usage import descriptors
 
 pytestmark = kernels.contained
@@ -59,30 +60,94 @@ def leaves(code):
 
 
 @pytest.mark.slow
-def test_a_leftover_that_keeps_writing_is_read_to_its_end():
-    done = run(leaves("[(time.sleep(1), os.write(1, b'.')) for _ in range(3)]"), stdout=PIPE)
-    assert (done.stdout, done.outcome.output_complete) == (b"...", True)
+@pytest.mark.parametrize("leftovers", ["auto", "wait"])
+def test_a_leftover_that_is_silent_for_seconds_gets_all_its_input_and_is_read_to_its_end(leftovers):
+    argv = leaves("time.sleep(3); print(len(sys.stdin.buffer.read()))")
+    done = run(argv, input=bytes(1_000_000), stdout=PIPE, leftovers=leftovers)
+    assert (int(done.stdout), done.outcome.output_complete) == (1_000_000, True)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    "work", ["os.write(1, b'.')", "sum(range(3_000_000))"], ids=["writing", "computing"]
-)
-@pytest.mark.parametrize("pauses", [[IDLE_TIME + 0.1], [0.1] * 25], ids=["away", "polling"])
-def test_a_leftover_that_works_between_two_calls_is_read_to_its_end(work, pauses, tmp_path):
-    """A pause stands for the caller's other work, or for Ctrl+Z."""
-    go = tmp_path / "go"
-    code = f"\nwhile not os.path.exists({str(go)!r}): {work}; time.sleep(0.1)\nos.write(1, b'end')"
-    with Popen(leaves(code), stdout=PIPE) as child:
-        child.wait()
-        for pause in [0.1, 0.1, *pauses, 0.3]:
-            with pytest.raises(subprocess.TimeoutExpired):
-                child.communicate(timeout=0)
-            time.sleep(pause)
-        with pytest.raises(subprocess.TimeoutExpired):
-            child.communicate(timeout=0.4)
-        go.touch()
-        assert child.communicate()[0].endswith(b"end") and child.outcome.output_complete
+@pytest.fixture
+def lends_stdout():
+    """A command that passes its stdout to this process and exits, and a function to fetch it."""
+    code = "import socket, sys; socket.send_fds(socket.socket(fileno=0), [b'.'], [1])"
+    ours, commands = socket.socketpair()
+    with ours, commands:
+        yield python(code), commands, lambda: open(socket.recv_fds(ours, 1, 1)[1][0], "wb", 0)  # noqa: SIM115
+
+
+@pytest.mark.posix("passing descriptors")
+@beside_subprocess
+def test_a_writer_that_is_no_descendant_is_read_to_its_end(module, lends_stdout):
+    argv, stdin, fetch = lends_stdout
+    with module.Popen(argv, stdin=stdin, stdout=PIPE) as child:
+        with fetch() as pipe:
+            child.wait()
+            with pytest.raises(module.TimeoutExpired):
+                child.communicate(timeout=0.3)
+            pipe.write(b"late")
+        assert child.communicate() == (b"late", None)
+
+
+@pytest.mark.posix("passing descriptors")
+@pytest.mark.parametrize("leftovers", ["auto", "wait"])
+def test_a_timeout_ends_the_wait_for_a_writer_that_is_no_descendant(leftovers, lends_stdout):
+    argv, stdin, fetch = lends_stdout
+    with pytest.raises(hp.TimeoutExpired) as raised:
+        run(argv, stdin=stdin, stdout=PIPE, timeout=ample_grace(), leftovers=leftovers)
+    fetch().close()
+    outcome = raised.value.outcome
+    assert (outcome.reason, outcome.returncode, outcome.output_complete) == ("timeout", 0, False)
+
+
+def test_a_long_wait_for_a_server_and_its_timeout_both_name_the_remedy(caplog, monkeypatch):
+    monkeypatch.setattr("hermes_procid._running.pipe_rule.WARNING_TIME", 0)
+    with pytest.raises(hp.TimeoutExpired) as raised:
+        run(leaves("time.sleep(600)"), stdout=PIPE, timeout=ample_grace(), grace=0.5)
+    [warning] = caplog.records
+    assert warning.levelname == "WARNING" and 'leftovers="keep"' in warning.message
+    sentence = str(pickle.loads(pickle.dumps(raised.value)).outcome)
+    assert sentence.startswith("The command exited with status 0, but the time ran out")
+    assert 'leftovers="keep"' in sentence and hp.is_gone(raised.value.outcome.leftovers[0].marker)
+
+
+@pytest.mark.posix("handlers of TERM")
+@pytest.mark.parametrize("leftovers", ["auto", "end"])
+@pytest.mark.parametrize("flooder", ["the command", "what it leaves"])
+def test_after_a_timeout_a_flood_adds_at_most_a_mebibyte_to_each_stream(flooder, leftovers):
+    flood = "head -c 9000000 /dev/zero"
+    script = f"trap '{flood}; {flood} >&2; exit' TERM; while :; do sleep 0.01; done"
+    if flooder == "what it leaves":
+        script = f"({script}) & wait"
+    options = {"timeout": ample_grace(), "grace": FOREVER, "leftovers": leftovers}
+    with pytest.raises(hp.TimeoutExpired) as raised:
+        run(script, shell=True, capture_output=True, **options)
+    error = raised.value
+    # The first read may come before the keeper's word of the timeout.
+    assert 1 << 20 <= len(error.stdout) < 2 << 20 and 1 << 20 <= len(error.stderr) < 2 << 20
+    assert not error.outcome.output_complete
+
+
+@pytest.mark.posix("handlers of TERM")
+def test_communicate_drops_nothing_after_terminate():
+    script = "trap 'head -c 5000000 /dev/zero; exit' TERM; echo; while :; do sleep 0.01; done"
+    with Popen(script, shell=True, stdout=PIPE, grace=FOREVER) as child:
+        child.stdout.readline()
+        child.terminate()
+        assert len(child.communicate()[0]) == 5_000_000 and child.outcome.output_complete
+
+
+@pytest.mark.linux("a limit on address space")
+@pytest.mark.parametrize("module", ["subprocess", "hermes_procid"])
+def test_captured_output_is_in_memory_only_once(module):
+    code = f"""
+        import resource, psutil
+        from {module} import check_output
+        limit = psutil.Process().memory_info().vms + 100_000_000
+        resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+        print(len(check_output(["head", "-c", "60000000", "/dev/zero"])))
+    """
+    assert run_python(code) == (0, "60000000\n", "")
 
 
 def test_leaving_the_block_after_a_timeout_of_communicate_leaves_no_descriptor():
@@ -96,26 +161,21 @@ def test_leaving_the_block_after_a_timeout_of_communicate_leaves_no_descriptor()
     child.stop()
 
 
-@pytest.mark.parametrize(
-    "options",
-    [{"leftovers": "keep"}, pytest.param({}, marks=pytest.mark.slow)],
-    ids=["keep", "auto"],
-)
 @pytest.mark.parametrize("first", ["communicate", "wait"])
-def test_a_server_that_holds_the_pipes_neither_hangs_the_call_nor_dies(
-    options, first, tmp_path, caplog
+def test_under_keep_a_server_that_holds_the_pipes_neither_hangs_the_call_nor_dies(
+    first, tmp_path, caplog
 ):
     go, done = tmp_path / "go", tmp_path / "done"
     waits = f"any(time.sleep(0.2) or os.path.exists({str(go)!r}) for _ in range(600))"
     argv = leaves(
         f"{waits}; sys.stdout.write('.' * 10**6); sys.stdout.flush(); open({str(done)!r}, 'w')"
     )
-    with Popen(argv, stdin=PIPE, stdout=PIPE, stderr=PIPE, **options) as child:
+    with Popen(argv, stdin=PIPE, stdout=PIPE, stderr=PIPE, leftovers="keep") as child:
         if first == "wait":
             child.wait()
         assert child.communicate(b"." * 10**6) == (b"", b"")
     assert not child.outcome.output_complete
-    assert [each.levelname for each in caplog.records] == ["WARNING"] * (not options)
+    assert caplog.records == []
     server = psutil.Process(child.outcome.leftovers[0].pid)
     go.touch()
     wait_until(lambda: not state(server))
@@ -132,46 +192,36 @@ def test_under_keep_a_leftover_that_never_pauses_does_not_hold_the_call():
     assert len(hp.terminate_trees(done.outcome.leftovers).terminated) == 1
 
 
-def follow_advice(rule, load=lambda now: (0, False), cleanup=(0, 0), away=(0, 0)):
-    """The rule's last advice and its time, for a command that is done when its cleanup is.
-
-    `load` gives the keeper's answers, and the caller does not run in the span `away`.
-    """
-    now = 0.0
-    while now < 60:
+def follow_advice(rule, cleanup=(0, 0)):
+    """Each advice other than "read" and its time, for a command that is done when its cleanup is."""
+    now, followed = 0.0, []
+    while now < math.inf:
         advice, again = rule.advise(now, cleanup[0] <= now < cleanup[1], now >= cleanup[1])
+        if advice != "read":
+            followed.append((advice, round(now, 2)))
         if advice in ("give_up", "time_out"):
-            return advice, round(now, 2)
-        if advice == "measure" and load:
-            rule.note_load(now, *load(now))
-            continue
-        now = min(again, *(moment for moment in (*cleanup, math.inf) if moment > now))
-        now = away[1] if away[0] < now < away[1] else now
-    return "read", None
+            break
+        now = min([again, *(moment for moment in cleanup if moment > now)])
+    return followed
 
 
 @pytest.mark.parametrize(
-    ("rule", "options", "advice"),
+    ("rule", "cleanup", "advice"),
     [
-        ((False,), {}, ("give_up", 0.2)),
-        ((False, 0.1), {}, ("give_up", 0.2)),
-        ((True,), {}, ("give_up", 2.05)),
-        ((True,), {"load": None}, ("give_up", 2.25)),
-        ((True,), {"load": lambda now: (now / 25, False)}, ("give_up", 2.05)),
-        ((True,), {"load": lambda now: (now / 15, False)}, ("read", None)),
-        ((True,), {"load": lambda now: (0, now < 1)}, ("give_up", 2.8)),
-        ((True,), {"away": (1, 9)}, ("give_up", 9)),
-        ((True,), {"away": (1, 9), "load": lambda now: (now > 1, False)}, ("give_up", 11)),
-        ((True,), {"away": (0, 9)}, ("give_up", 11)),
-        ((True, 5), {"away": (1, 9)}, ("give_up", 9)),
-        ((True, 5), {"away": (1, 9), "load": lambda now: (0, True)}, ("time_out", 9)),
-        ((True, 1), {}, ("time_out", 1)),
-        ((True, 1), {"cleanup": (0.5, 5.5)}, ("time_out", 6)),
-        ((True, -1), {}, ("time_out", 0.05)),
+        (("keep",), (0, 0), [("give_up", 0.2)]),
+        (("keep", 0.1), (0, 0), [("give_up", 0.2)]),
+        (("end",), (1, 3), [("give_up", 3.2)]),
+        (("auto",), (0, 0), [("warn", 10)]),
+        (("auto",), (1, 31), [("warn", 41)]),
+        (("wait",), (0, 0), []),
+        (("wait", 12), (0, 0), [("time_out", 12)]),
+        (("auto", 12), (0, 0), [("warn", 10), ("time_out", 12)]),
+        (("auto", 1), (0.5, 5.5), [("time_out", 6)]),
+        (("auto", -1), (0, 0), [("time_out", 0.05)]),
     ],
 )
-def test_the_rule(rule, options, advice):
-    assert follow_advice(PipeRule(*rule), **options) == advice
+def test_the_rule(rule, cleanup, advice):
+    assert follow_advice(PipeRule(*rule), cleanup) == advice
 
 
 @pytest.mark.parametrize("module", [subprocess, hp])

@@ -208,7 +208,7 @@ def test_a_keeper_that_is_stopped_before_it_has_answered_the_front_is_continued(
         keeper, child = family.keeper(), family.popen
         with ptrace.held(child.pid):
             family.tell(7)
-            wait_until(lambda: child.poll() or child._keeper.replies.outcome)
+            wait_until(lambda: child.poll() or child._client.replies.report)
             keeper.suspend()
             wait_until(lambda: state(keeper) == "stopped")
         status = pool.submit(child.wait)
@@ -430,4 +430,4 @@ def test_an_idle_supervisor_never_wakes(assigned):
 def test_a_wait_returns_at_once_if_another_thread_has_just_taken_the_outcome():
     with Popen(python("")) as child:
         child.wait()
-        assert child._keeper.channel.wait(FOREVER, (), ()) == set()
+        assert child._client.channel.wait(FOREVER, (), ()) == set()

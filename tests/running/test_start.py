@@ -107,6 +107,9 @@ BAD_OPTIONS = [
     ({"cleanup": ["rm", "a\0b"]}, "cleanup"),
     ({"leftovers": "all"}, "leftovers"),
     ({"outcome_file": ""}, "outcome_file"),
+    ({"max_memory": 0}, "max_memory.*512M"),
+    ({"max_memory": "lots"}, "max_memory.*512M"),
+    ({"max_memory": math.inf}, "max_memory.*512M"),
     ({"owner": 4242}, "owner"),
     ({"owner": True}, "owner"),
     ({"owner": False, "parent_pid": 1}, "owner"),
@@ -131,6 +134,8 @@ def test_a_bad_option_is_named_before_anything_starts(call, options, name):
         {"stop_signal": [15]},
         {"cleanup": 5},
         {"outcome_file": 1},
+        {"max_memory": True},
+        {"max_memory": [1]},
         {"owner": [1]},
         {"parent_pid": {}},
         {"timeout": "1"},
@@ -201,7 +206,8 @@ def test_the_other_calls_give_what_those_of_subprocess_give(name, code, options)
             return getattr(module, name)(python(code), **options)
         except subprocess.SubprocessError as error:
             assert module is subprocess or error.outcome.returncode
-            return type(error), error.cmd, error.output or None
+            assert type(error) is getattr(module, type(error).__name__)
+            return type(error).__name__, error.cmd, error.output or None
         except (TypeError, ValueError) as error:
             return type(error)
 

@@ -38,6 +38,11 @@ class AsyncProcess(Generic[AnyStr]):
         """Send KILL to the command. What it leaves gets TERM, the grace and KILL."""
     async def wait(self) -> int:
         """Wait for the status and return it. Cancelling this ends nothing."""
+    async def members(self) -> list[Process]:
+        """The live command and all its descendants, orphans too, oldest first.
+
+        After the command's exit, that is what was kept. It changes nothing.
+        """
     async def stop(self, grace: float | None = None) -> int:
         """End the command and all that it has started, daemons too, and return its status.
 
@@ -65,11 +70,14 @@ async def run_async(
     """`run` for asyncio, uvloop and trio, with the same arguments, result and errors.
 
     It takes every argument of `subprocess.run`. A cancellation stops the command, and propagates
-    once all that it started has ended and `cleanup` has run. A second `task.cancel()` kills
-    everything at once. It needs anyio, from the extra `async`.
+    once all that it started has ended and `cleanup` has run. It needs anyio, from the extra
+    `async`.
+
+    max_output: If the captured streams together exceed this size, end the command and raise
+        `LimitExceededError`. It is a number of bytes, or text such as "1M".
 
     It also takes `owner`, `parent_pid`, `grace`, `stop_signal`, `linger`, `leftovers`,
-    `spare_detached`, `cleanup` and `outcome_file`.
+    `spare_detached`, `cleanup`, `max_memory` and `outcome_file`.
 
     owner: A marker or `Process` whose death ends the command. By default that is this process.
         False follows nobody.
@@ -79,11 +87,13 @@ async def run_async(
     linger: Seconds to end by itself before any signal, as after the owner's death (2).
     leftovers: What becomes of the processes that the command leaves when it exits by itself.
         "auto": they end with the owner, but daemons live on. This is the default.
-        "keep": they end with the owner, daemons too.
+        "keep": they end with the owner, daemons too. Captured pipes are not read to their EOF.
         "wait": they count as the command.
         "end": they are ended now.
     spare_detached: Never end a descendant that has left the command's session (False).
     cleanup: An argv that is run once when the command has ended, whatever the cause.
+    max_memory: Kill the command and all its descendants if together they use more memory than
+        this. It is a number of bytes, or text such as "512M" or "1.5 GiB".
     outcome_file: A path that gets the `Outcome` as JSON. `Outcome.read` loads it.
     """
 
@@ -165,7 +175,7 @@ def open_process(
     command and waits until everything has ended. It needs anyio, from the extra `async`.
 
     It also takes `owner`, `parent_pid`, `grace`, `stop_signal`, `linger`, `leftovers`,
-    `spare_detached`, `cleanup` and `outcome_file`.
+    `spare_detached`, `cleanup`, `max_memory` and `outcome_file`.
 
     owner: A marker or `Process` whose death ends the command. By default that is this process.
         False follows nobody.
@@ -175,11 +185,13 @@ def open_process(
     linger: Seconds to end by itself before any signal, as after the owner's death (2).
     leftovers: What becomes of the processes that the command leaves when it exits by itself.
         "auto": they end with the owner, but daemons live on. This is the default.
-        "keep": they end with the owner, daemons too.
+        "keep": they end with the owner, daemons too. Captured pipes are not read to their EOF.
         "wait": they count as the command.
         "end": they are ended now.
     spare_detached: Never end a descendant that has left the command's session (False).
     cleanup: An argv that is run once when the command has ended, whatever the cause.
+    max_memory: Kill the command and all its descendants if together they use more memory than
+        this. It is a number of bytes, or text such as "512M" or "1.5 GiB".
     outcome_file: A path that gets the `Outcome` as JSON. `Outcome.read` loads it.
     """
 

@@ -1,12 +1,12 @@
 """`run_async` and `open_process`."""
 
-import subprocess
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 
-from .._running.calls import add_pipes, completed, timeout_error
-from .._running.options import takes_options
+from .._running.calls import add_pipes
+from .._running.options import Options, takes_options
 from .._running.popen import by_name
+from .._running.results import CompletedProcess, result_of_run
 from .child import AsyncProcess
 
 
@@ -17,25 +17,28 @@ async def run_async(
     capture_output: bool = False,
     timeout: float | None = None,
     check: bool = False,
+    max_output: int | str | None = None,
     **keywords: Any,
-) -> "subprocess.CompletedProcess[Any]":
+) -> CompletedProcess:
     """`run` for asyncio, uvloop and trio, with the same arguments, result and errors.
 
     It takes every argument of `subprocess.run`. A cancellation stops the command, and propagates
-    once all that it started has ended and `cleanup` has run. A second `task.cancel()` kills
-    everything at once. It needs anyio, from the extra `async`.
+    once all that it started has ended and `cleanup` has run. It needs anyio, from the extra
+    `async`.
+
+    max_output: If the captured streams together exceed this size, end the command and raise
+        `LimitExceededError`. It is a number of bytes, or text such as "1M".
 
     It also takes `owner`, `parent_pid`, `grace`, `stop_signal`, `linger`, `leftovers`,
-    `spare_detached`, `cleanup` and `outcome_file`.
+    `spare_detached`, `cleanup`, `max_memory` and `outcome_file`.
     """
     keywords = by_name(popenargs, keywords)
-    add_pipes(keywords, input, capture_output)
-    async with AsyncProcess._open(keywords, timeout) as child:
-        keeper, exchange = child._keeper, await child._exchange(input)
+    add_pipes(keywords, input, capture_output, max_output)
+    options = Options.for_run(keywords, timeout, max_output)
+    async with AsyncProcess._open(options, keywords) as child:
+        exchange = await child._exchange(input)
         try:
-            if keeper.timed_out:
-                raise timeout_error(keeper, child.args, timeout, exchange.so_far())
-            return completed(keeper, child.args, exchange.results(), check)
+            return result_of_run(child._client, exchange, child.args, timeout, check)
         except Exception as error:
             # In the block, an exception would end the leftovers that are to be kept.
             failure = error
@@ -51,6 +54,7 @@ def open_process(*popenargs: Any, **keywords: Any) -> AbstractAsyncContextManage
     command and waits until everything has ended. It needs anyio, from the extra `async`.
 
     It also takes `owner`, `parent_pid`, `grace`, `stop_signal`, `linger`, `leftovers`,
-    `spare_detached`, `cleanup` and `outcome_file`.
+    `spare_detached`, `cleanup`, `max_memory` and `outcome_file`.
     """
-    return AsyncProcess._open(by_name(popenargs, keywords))
+    keywords = by_name(popenargs, keywords)
+    return AsyncProcess._open(Options(keywords), keywords)

@@ -7,15 +7,16 @@ import types
 from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING, Any, Self
 
-from .. import Process, is_gone
-from .._loops import Alarm, checkpoint, see_through
+from .. import Process
+from .._loops import Shield, checkpoint, see_through, sleep
 from .._outcome import Outcome
 from .._running import steps as blocking
-from .._running.keeper import Keeper
-from .._running.options import Options
+from .._running.client import KeeperClient
+from .._running.options import Options, seconds
 from .._running.pipes import Exchange
-from .._running.popen import QUARTER_SECOND
-from .waits import take, take_turn
+from .._running.protocol import Cause
+from .._running.steps import Steps
+from .turns import SPAWNS, STOPS
 
 if TYPE_CHECKING:
     from .streams import Pipes
@@ -45,67 +46,91 @@ class AsyncProcess:
 
     __class_getitem__ = classmethod(types.GenericAlias)  # type: ignore[var-annotated]
 
+    stdin: Any = None
+    stdout: Any = None
+    stderr: Any = None
+
     def __init__(self, args: Any, pipes: Pipes) -> None:
-        self.args, self._keeper, self._pipes = args, pipes.keeper, pipes
-        self.stdin, self.stdout, self.stderr = pipes.streams()
-        self._process: tuple[bool, Process] | None = None
+        self.args, self._client, self._pipes = args, pipes.client, pipes
 
     def __repr__(self) -> str:
-        outcome = self._keeper.outcome
+        outcome = self._client.outcome
         return f"<AsyncProcess: pid: {self.pid} returncode: {outcome and outcome.returncode}>"
 
     @property
     def pid(self) -> int:
         """The command's own PID."""
-        return self._keeper.command().pid
+        return self._client.command().pid
 
     @property
     def process(self) -> Process:
         """The command, pinned. It is there even if the command has ended."""
-        if not self._process or self._process[0] != bool(self._keeper.outcome):
-            self._process = (bool(self._keeper.outcome), self._keeper.command())
-        return self._process[1]
+        return self._client.process()
 
     @property
     def outcome(self) -> Outcome | None:
         """How the command ended and what it left. `None` until there is a status."""
-        keeper = self._keeper
-        if not (keeper.outcome or keeper.is_inherited):
-            blocking.take(keeper.polling(), time.monotonic() + _POLL_PATIENCE)
-        return keeper.outcome
+        client = self._client
+        if not (client.outcome or client.channel.is_idle() or client.is_inherited):
+            blocking.take(client.polling(), time.monotonic() + _POLL_PATIENCE)
+        return client.outcome
 
     @property
     def returncode(self) -> int | None:
         """The status, or `None` while the command, its leftovers' end or `cleanup` runs."""
-        return outcome.returncode if (outcome := self.outcome) else None
+        outcome = self.outcome
+        return outcome.returncode if outcome else None
 
     def _status(self) -> int:
-        assert self._keeper.outcome
-        if self._process and not self._process[0]:
-            self._process = None  # This lets go of its descriptor.
-        return self._keeper.outcome.returncode
+        assert self._client.outcome
+        return self._client.outcome.returncode
+
+    async def _take(self, steps: Steps, shield: Shield | None = None) -> None:
+        """Without a `shield`, a cancellation drops the steps, which ends nothing."""
+        waiter = self._pipes.waiter
+        with contextlib.closing(steps):
+            for channel, patience in steps:
+                if channel is None:
+                    waiting = sleep(patience)
+                elif channel.is_closed:
+                    waiting = checkpoint()
+                else:
+                    waiting = waiter.wait(channel, patience, (), ())
+                await (shield.wait(waiting) if shield else waiting)
 
     async def wait(self) -> int:
         """Wait for the status and return it. Cancelling this ends nothing."""
         await checkpoint()
-        await take(self._keeper.finishing())
+        await self._take(self._client.finishing())
         return self._status()
 
     async def _exchange(self, input: Any) -> Exchange:
         exchange = await self._pipes.communicate(input)
-        await take(self._keeper.finishing())
+        if self._client.options.is_for_run:
+            self._client.take_when_ready()
+        await self._take(self._client.finishing())
         return exchange
 
     async def communicate(self, input: Any = None) -> tuple[Any, Any]:
         """Send `input`, read the output, and wait. Cancelling this ends and loses nothing."""
         await checkpoint()
-        stdout, stderr = (await self._exchange(input)).results()
-        self._status()
+        exchange = await self._exchange(input)
+        stdout, stderr = exchange.results()
         return stdout, stderr
+
+    async def members(self) -> list[Process]:
+        """The live command and all its descendants, orphans too, oldest first.
+
+        After the command's exit, that is what was kept. It changes nothing.
+        """
+        members: list[Process] = []
+        await checkpoint()
+        await self._take(self._client.listing(members))
+        return members
 
     def send_signal(self, sig: int | str) -> None:
         """Send the command `sig`, a number or a name. After TERM or KILL, what it leaves ends."""
-        self._keeper.send_signal(sig)
+        self._client.send_signal(sig)
 
     def terminate(self) -> None:
         """Send TERM to the command. What it leaves is ended when it exits."""
@@ -124,69 +149,73 @@ class AsyncProcess:
 
         grace: Seconds before each KILL, in place of those that the command was started with.
         """
+        if grace is not None:
+            grace = seconds("grace", grace)
 
-        async def stop() -> None:
-            await take_turn("stop")
-            await take(self._keeper.stopping(grace))
+        async def stop(shield: Shield) -> None:
+            await STOPS.take(shield)
+            await self._take(self._client.stopping("stop", grace), shield)
 
-        await see_through(stop, self._kill_everything)
+        await see_through(stop, lambda shield: self._kill_everything("stop", shield))
         return self._status()
 
-    async def _kill_everything(self) -> None:
+    async def _kill_everything(self, cause: Cause, shield: Shield) -> None:
         try:
-            await take(self._keeper.killing())
+            await self._take(self._client.killing(cause), shield)
         finally:
-            self._let_go()
-
-    def _let_go(self) -> None:
-        """Stop waiting for the outcome. The keeper finishes what it was asked to do."""
-        keeper = self._keeper
-        if not keeper.outcome:
-            keeper.channel.hang_up()
-            keeper.leave_to_reaper()
-            keeper.settle(-_KILL)
+            self._client.let_go()
 
     async def _end_after(self, error: BaseException) -> None:
-        keeper = self._keeper
-        # As in `subprocess`: the command has had the same Ctrl+C, and may exit by itself.
-        patient_until = time.monotonic() + QUARTER_SECOND * isinstance(error, KeyboardInterrupt)
+        client = self._client
+        cause = client.cause_of_interruption()
 
-        async def stop() -> None:
-            await take_turn("stop")
+        async def stop(shield: Shield) -> None:
+            await STOPS.take(shield)
             with contextlib.suppress(OSError):  # Lacking a descriptor must not prevent the stop.
                 self._pipes.discard_output()
-            while time.monotonic() < patient_until and not is_gone(keeper.replies.command):
-                await Alarm().wait(0.01)
-            await take(keeper.stopping())
+            await self._take(client.interrupting(error, cause), shield)
+
+        async def kill(shield: Shield) -> None:
+            await self._kill_everything(cause, shield)
 
         if isinstance(error, GeneratorExit):
-            keeper.ask_to_stop()  # The event loop may be gone, so that nothing can be awaited.
-        await see_through(stop, self._kill_everything, error)
+            client.ask_to_stop(cause)  # The event loop may be gone, so that nothing can be awaited.
+        await see_through(stop, kill, is_handling_error=True)
+
+    async def _leave_block(self) -> None:
+        self._pipes.close(self._pipes.stdin)
+        self._pipes.discard_output()
+        await self._take(self._client.finishing())
+
+    def _let_go(self) -> None:
+        client = self._client
+        # Not before the stop, or the command could take half of its input for the whole.
+        self._pipes.close_all()
+        if client.is_spawned and not client.is_inherited:
+            client.let_go()
+        if client.options.is_for_run:
+            client.channel.close()
+        self._pipes.waiter.release()
 
     @classmethod
     @contextlib.asynccontextmanager
-    async def _open(cls, keywords: dict[str, Any], timeout: object = None) -> AsyncIterator[Self]:
+    async def _open(cls, options: Options, keywords: dict[str, Any]) -> AsyncIterator[Self]:
         _require_anyio()
         from .streams import Pipes
 
-        await take_turn("spawn")
-        keeper = Keeper(Options(keywords, timeout), keywords, may_block=False)
-        self = cls(keywords["args"], pipes := Pipes(keeper))
+        await SPAWNS.take()
+        client = KeeperClient(options, may_block=False)
+        self = cls(keywords["args"], Pipes(client))
         try:
-            await take(keeper.starting())
+            client.spawn(keywords)
+            self.stdin, self.stdout, self.stderr = self._pipes.take_from_child()
+            await self._take(client.starting())
             yield self
-            if not keeper.is_inherited:
-                pipes.close(pipes.stdin)
-                pipes.discard_output()
-                await take(keeper.finishing())
+            if not client.is_inherited:
+                await self._leave_block()
         except BaseException as error:
-            has_failed = not keeper.replies.command and keeper.child.returncode is not None
-            if not (has_failed or keeper.is_inherited):
+            if client.may_be_running():
                 await self._end_after(error)
             raise
         finally:
-            # Not before the stop, or the command could take half of its input for the whole.
-            pipes.close_all()
-            if not keeper.is_inherited:
-                self._let_go()
-                self._status()
+            self._let_go()

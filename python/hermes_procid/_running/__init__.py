@@ -3,18 +3,36 @@
 | File | Job |
 |---|---|
 | options.py | Our options, checked and turned into the supervisor's arguments |
-| protocol.py | The keeper's replies and the rule for captured pipes, with no I/O |
+| protocol.py | Requests to a keeper, and its replies |
 | channel.py, channel_windows.py | The connection to a keeper |
-| launch.py, launch_windows.py | Starting a keeper |
+| plain.py | Finding the real `subprocess.Popen` |
+| launch.py, preexec.py, descriptors.py, launch_windows.py | Spawning a keeper |
+| child.py | Reaping the process that was spawned |
 | steps.py | Work that takes time, in a form that a thread or an event loop can do |
-| keeper.py | What a client does with a keeper |
-| kept.py | Ending the leftovers that were kept, once the caller has the status |
-| pipes.py, reading.py | Writing a command's input, reading its output, and when to stop |
+| client.py | What a caller does with a keeper: start, wait, signal, stop |
+| kept.py | Listing and ending leftovers, once the caller has the status |
+| log.py | What the logger is told |
+| pipe_rule.py, pipes.py | When to stop reading captured pipes, and the reading and writing |
+| results.py | What `run` returns and raises |
 | popen.py, calls.py | `Popen`, and `run` with its relatives |
+
+A signal handler may raise an exception at any line here, or call us again. So no lock is held, and
+what must not be lost is read and stored within one native call.
 """
 
 from .calls import call, check_call, check_output, run
 from .options import contained
 from .popen import Popen
+from .results import CalledProcessError, LimitExceededError, TimeoutExpired
 
-__all__ = ["Popen", "call", "check_call", "check_output", "contained", "run"]
+__all__ = [
+    "CalledProcessError",
+    "LimitExceededError",
+    "Popen",
+    "TimeoutExpired",
+    "call",
+    "check_call",
+    "check_output",
+    "contained",
+    "run",
+]

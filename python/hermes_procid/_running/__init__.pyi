@@ -21,6 +21,7 @@ class _Options(TypedDict, total=False):
     spare_detached: bool
     leftovers: Literal["auto", "keep", "wait", "end"]
     cleanup: Iterable[_Path] | None
+    max_memory: float | str | None
     outcome_file: _Path | None
 
 class _PopenOptions(_Options, total=False):
@@ -48,7 +49,10 @@ class _PopenOptions(_Options, total=False):
 class _CallOptions(_PopenOptions, total=False):
     timeout: float | None
 
-class _RunOptions(_CallOptions, total=False):
+class _OutputOptions(_CallOptions, total=False):
+    max_output: float | str | None
+
+class _RunOptions(_OutputOptions, total=False):
     capture_output: bool
     check: bool
 
@@ -61,6 +65,44 @@ class _TextOptions(_CallOptions, total=False):
 @type_check_only
 class _Completed(subprocess.CompletedProcess[AnyStr]):
     outcome: Outcome
+
+class TimeoutExpired(subprocess.TimeoutExpired):
+    """`subprocess.TimeoutExpired`, with the command's `outcome`.
+
+    After a timeout of `wait` or `communicate`, which ends nothing, `outcome` is `None` unless the
+    status was taken earlier.
+    """
+
+    # `None` only from `wait` and `communicate`. `Any` lets `error.outcome.reason` pass unchecked.
+    outcome: Outcome | Any
+
+class CalledProcessError(subprocess.CalledProcessError):
+    """`subprocess.CalledProcessError`, with the command's `outcome`."""
+
+    outcome: Outcome
+
+class LimitExceededError(subprocess.SubprocessError):
+    """The command exceeded `max_memory` or `max_output`, and has been ended.
+
+    cmd: The command.
+    outcome: Its `reason` names the limit, unless something else had ended the command first.
+    stdout, stderr: What was captured until then. As on `TimeoutExpired`, they are bytes also in
+        text mode, and `None` if there was nothing.
+    """
+
+    cmd: Any
+    outcome: Outcome
+    stdout: bytes | None
+    stderr: bytes | None
+    def __init__(
+        self, cmd: Any, outcome: Outcome, stdout: bytes | None = None, stderr: bytes | None = None
+    ) -> None: ...
+    @property
+    def output(self) -> bytes | None:
+        """Another name for `stdout`, as on the errors of `subprocess`."""
+    @property
+    def returncode(self) -> int:
+        """The command's own status."""
 
 def contained(
     argv: Iterable[_Path],
@@ -78,7 +120,7 @@ def contained(
     pidfile: Hold that PID file until the end. If it is taken, the status is 125.
 
     It also takes `owner`, `parent_pid`, `grace`, `stop_signal`, `linger`, `leftovers`,
-    `spare_detached`, `cleanup` and `outcome_file`.
+    `spare_detached`, `cleanup`, `max_memory` and `outcome_file`.
 
     owner: A marker or `Process` whose death ends the command. By default that is this process.
         False follows nobody.
@@ -88,11 +130,13 @@ def contained(
     linger: Seconds to end by itself before any signal, as after the owner's death (2).
     leftovers: What becomes of the processes that the command leaves when it exits by itself.
         "auto": they end with the owner, but daemons live on. This is the default.
-        "keep": they end with the owner, daemons too.
+        "keep": they end with the owner, daemons too. Captured pipes are not read to their EOF.
         "wait": they count as the command.
         "end": they are ended now.
     spare_detached: Never end a descendant that has left the command's session (False).
     cleanup: An argv that is run once when the command has ended, whatever the cause.
+    max_memory: Kill the command and all its descendants if together they use more memory than
+        this. It is a number of bytes, or text such as "512M" or "1.5 GiB".
     outcome_file: A path that gets the `Outcome` as JSON. `Outcome.read` loads it.
     """
 
@@ -100,7 +144,7 @@ def call(args: _Args, bufsize: int = -1, **options: Unpack[_TextOptions]) -> int
     """`subprocess.call`: run the command as `run` does, and return its status.
 
     It also takes `owner`, `parent_pid`, `grace`, `stop_signal`, `linger`, `leftovers`,
-    `spare_detached`, `cleanup` and `outcome_file`.
+    `spare_detached`, `cleanup`, `max_memory` and `outcome_file`.
 
     owner: A marker or `Process` whose death ends the command. By default that is this process.
         False follows nobody.
@@ -110,11 +154,13 @@ def call(args: _Args, bufsize: int = -1, **options: Unpack[_TextOptions]) -> int
     linger: Seconds to end by itself before any signal, as after the owner's death (2).
     leftovers: What becomes of the processes that the command leaves when it exits by itself.
         "auto": they end with the owner, but daemons live on. This is the default.
-        "keep": they end with the owner, daemons too.
+        "keep": they end with the owner, daemons too. Captured pipes are not read to their EOF.
         "wait": they count as the command.
         "end": they are ended now.
     spare_detached: Never end a descendant that has left the command's session (False).
     cleanup: An argv that is run once when the command has ended, whatever the cause.
+    max_memory: Kill the command and all its descendants if together they use more memory than
+        this. It is a number of bytes, or text such as "512M" or "1.5 GiB".
     outcome_file: A path that gets the `Outcome` as JSON. `Outcome.read` loads it.
     """
 
@@ -122,7 +168,7 @@ def check_call(args: _Args, bufsize: int = -1, **options: Unpack[_TextOptions]) 
     """`subprocess.check_call`: like `call`, but a failure raises `CalledProcessError`.
 
     It also takes `owner`, `parent_pid`, `grace`, `stop_signal`, `linger`, `leftovers`,
-    `spare_detached`, `cleanup` and `outcome_file`.
+    `spare_detached`, `cleanup`, `max_memory` and `outcome_file`.
 
     owner: A marker or `Process` whose death ends the command. By default that is this process.
         False follows nobody.
@@ -132,11 +178,13 @@ def check_call(args: _Args, bufsize: int = -1, **options: Unpack[_TextOptions]) 
     linger: Seconds to end by itself before any signal, as after the owner's death (2).
     leftovers: What becomes of the processes that the command leaves when it exits by itself.
         "auto": they end with the owner, but daemons live on. This is the default.
-        "keep": they end with the owner, daemons too.
+        "keep": they end with the owner, daemons too. Captured pipes are not read to their EOF.
         "wait": they count as the command.
         "end": they are ended now.
     spare_detached: Never end a descendant that has left the command's session (False).
     cleanup: An argv that is run once when the command has ended, whatever the cause.
+    max_memory: Kill the command and all its descendants if together they use more memory than
+        this. It is a number of bytes, or text such as "512M" or "1.5 GiB".
     outcome_file: A path that gets the `Outcome` as JSON. `Outcome.read` loads it.
     """
 
@@ -144,10 +192,10 @@ class Popen(subprocess.Popen[AnyStr]):
     """A `subprocess.Popen` that leaves nothing behind by accident, even if this process is killed.
 
     It takes every argument of `subprocess.Popen`. `pid` is the command's own. It adds `process`,
-    `outcome` and `stop`.
+    `outcome`, `members` and `stop`.
 
     It also takes `owner`, `parent_pid`, `grace`, `stop_signal`, `linger`, `leftovers`,
-    `spare_detached`, `cleanup` and `outcome_file`.
+    `spare_detached`, `cleanup`, `max_memory` and `outcome_file`.
 
     owner: A marker or `Process` whose death ends the command. By default that is this process.
         False follows nobody.
@@ -157,11 +205,13 @@ class Popen(subprocess.Popen[AnyStr]):
     linger: Seconds to end by itself before any signal, as after the owner's death (2).
     leftovers: What becomes of the processes that the command leaves when it exits by itself.
         "auto": they end with the owner, but daemons live on. This is the default.
-        "keep": they end with the owner, daemons too.
+        "keep": they end with the owner, daemons too. Captured pipes are not read to their EOF.
         "wait": they count as the command.
         "end": they are ended now.
     spare_detached: Never end a descendant that has left the command's session (False).
     cleanup: An argv that is run once when the command has ended, whatever the cause.
+    max_memory: Kill the command and all its descendants if together they use more memory than
+        this. It is a number of bytes, or text such as "512M" or "1.5 GiB".
     outcome_file: A path that gets the `Outcome` as JSON. `Outcome.read` loads it.
     """
     @property
@@ -242,6 +292,11 @@ class Popen(subprocess.Popen[AnyStr]):
         errors: str | None = None,
         **options: Unpack[_PopenOptions],
     ) -> None: ...
+    def members(self) -> list[Process]:
+        """The live command and all its descendants, orphans too, oldest first.
+
+        After the command's exit, that is what was kept. It changes nothing.
+        """
     def send_signal(self, sig: int | str) -> None:
         """Send the command `sig`, a number or a name. After TERM or KILL, what it leaves ends."""
     def stop(self, grace: float | None = None) -> int:
@@ -269,11 +324,14 @@ def run(
 
     It takes every argument of `subprocess.run`, such as `input`, `capture_output`, `timeout` and
     `check`. After a timeout or an exception such as Ctrl+C, the command and all that it started
-    have ended. The result, `TimeoutExpired` and `CalledProcessError` have an `outcome`, which says
-    how the command ended and what it left.
+    have ended. The result and the errors have an `outcome`, which says how the command ended and
+    what it left.
+
+    max_output: If the captured streams together exceed this size, end the command and raise
+        `LimitExceededError`. It is a number of bytes, or text such as "1M".
 
     It also takes `owner`, `parent_pid`, `grace`, `stop_signal`, `linger`, `leftovers`,
-    `spare_detached`, `cleanup` and `outcome_file`.
+    `spare_detached`, `cleanup`, `max_memory` and `outcome_file`.
 
     owner: A marker or `Process` whose death ends the command. By default that is this process.
         False follows nobody.
@@ -283,11 +341,13 @@ def run(
     linger: Seconds to end by itself before any signal, as after the owner's death (2).
     leftovers: What becomes of the processes that the command leaves when it exits by itself.
         "auto": they end with the owner, but daemons live on. This is the default.
-        "keep": they end with the owner, daemons too.
+        "keep": they end with the owner, daemons too. Captured pipes are not read to their EOF.
         "wait": they count as the command.
         "end": they are ended now.
     spare_detached: Never end a descendant that has left the command's session (False).
     cleanup: An argv that is run once when the command has ended, whatever the cause.
+    max_memory: Kill the command and all its descendants if together they use more memory than
+        this. It is a number of bytes, or text such as "512M" or "1.5 GiB".
     outcome_file: A path that gets the `Outcome` as JSON. `Outcome.read` loads it.
     """
 
@@ -361,12 +421,15 @@ def check_output(
     universal_newlines: bool | None = None,
     encoding: str | None = None,
     errors: str | None = None,
-    **options: Unpack[_CallOptions],
+    **options: Unpack[_OutputOptions],
 ) -> str:
     """`subprocess.check_output`: like `check_call`, but return the command's output.
 
+    max_output: If the captured streams together exceed this size, end the command and raise
+        `LimitExceededError`. It is a number of bytes, or text such as "1M".
+
     It also takes `owner`, `parent_pid`, `grace`, `stop_signal`, `linger`, `leftovers`,
-    `spare_detached`, `cleanup` and `outcome_file`.
+    `spare_detached`, `cleanup`, `max_memory` and `outcome_file`.
 
     owner: A marker or `Process` whose death ends the command. By default that is this process.
         False follows nobody.
@@ -376,11 +439,13 @@ def check_output(
     linger: Seconds to end by itself before any signal, as after the owner's death (2).
     leftovers: What becomes of the processes that the command leaves when it exits by itself.
         "auto": they end with the owner, but daemons live on. This is the default.
-        "keep": they end with the owner, daemons too.
+        "keep": they end with the owner, daemons too. Captured pipes are not read to their EOF.
         "wait": they count as the command.
         "end": they are ended now.
     spare_detached: Never end a descendant that has left the command's session (False).
     cleanup: An argv that is run once when the command has ended, whatever the cause.
+    max_memory: Kill the command and all its descendants if together they use more memory than
+        this. It is a number of bytes, or text such as "512M" or "1.5 GiB".
     outcome_file: A path that gets the `Outcome` as JSON. `Outcome.read` loads it.
     """
 
@@ -394,7 +459,7 @@ def check_output(
     universal_newlines: Literal[True],
     encoding: str | None = None,
     errors: str | None = None,
-    **options: Unpack[_CallOptions],
+    **options: Unpack[_OutputOptions],
 ) -> str: ...
 @overload
 def check_output(
@@ -406,7 +471,7 @@ def check_output(
     universal_newlines: bool | None = None,
     encoding: str,
     errors: str | None = None,
-    **options: Unpack[_CallOptions],
+    **options: Unpack[_OutputOptions],
 ) -> str: ...
 @overload
 def check_output(
@@ -418,7 +483,7 @@ def check_output(
     universal_newlines: bool | None = None,
     encoding: str | None = None,
     errors: str,
-    **options: Unpack[_CallOptions],
+    **options: Unpack[_OutputOptions],
 ) -> str: ...
 @overload
 def check_output(
@@ -430,7 +495,7 @@ def check_output(
     universal_newlines: Literal[False] | None = None,
     encoding: None = None,
     errors: None = None,
-    **options: Unpack[_CallOptions],
+    **options: Unpack[_OutputOptions],
 ) -> bytes: ...
 @overload
 def check_output(
@@ -442,5 +507,5 @@ def check_output(
     universal_newlines: bool | None = None,
     encoding: str | None = None,
     errors: str | None = None,
-    **options: Unpack[_CallOptions],
+    **options: Unpack[_OutputOptions],
 ) -> Any: ...

@@ -1,95 +1,91 @@
 """`run`, `call`, `check_call` and `check_output`."""
 
+import contextlib
 import subprocess
 import sys
-import time
-from typing import Any, TypeVar
 
-from .._outcome import Outcome
-from .keeper import Keeper
+from .._hints import Any
+from .client import KeeperClient
 from .options import Options, takes_options
-from .pipes import Exchange
-from .popen import QUARTER_SECOND, by_name, close_all, start
+from .pipes import Exchange, close_all, open_descriptors
+from .popen import by_name, new_client
+from .results import CompletedProcess, result_of_run
 from .steps import take
 
-_Result = TypeVar("_Result")
+
+def add_pipes(
+    keywords: dict[str, Any], input: object, capture_output: object, max_output: object
+) -> None:
+    if input is not None:
+        if keywords.get("stdin") is not None:
+            raise ValueError("stdin and input arguments may not both be used.")
+        keywords["stdin"] = subprocess.PIPE
+    if capture_output:
+        if keywords.get("stdout") is not None or keywords.get("stderr") is not None:
+            raise ValueError("stdout and stderr arguments may not be used with capture_output.")
+        keywords["stdout"] = keywords["stderr"] = subprocess.PIPE
+    is_captured = subprocess.PIPE in (keywords.get("stdout"), keywords.get("stderr"))
+    if max_output is not None and not is_captured:
+        raise ValueError("max_output limits what is captured: pass capture_output=True or a PIPE")
 
 
-def add_pipes(keywords: dict[str, Any], input: object, capture_output: object) -> None:
-    piped = ["stdin"] * (input is not None) + ["stdout", "stderr"] * bool(capture_output)
-    for name in piped:
-        if keywords.get(name) is not None:
-            pair = "stdin and input" if name == "stdin" else "stdout and stderr"
-            other = "both be used" if name == "stdin" else "be used with capture_output"
-            raise ValueError(f"{pair} arguments may not {other}.")
-        keywords[name] = subprocess.PIPE
-
-
-def _with_outcome(result: _Result, outcome: Outcome | None) -> _Result:
-    result.outcome = outcome  # type: ignore[attr-defined]
-    return result
-
-
-def timeout_error(keeper: Keeper, args: Any, timeout: Any, output: list[bytes | None]) -> Exception:
-    return _with_outcome(subprocess.TimeoutExpired(args, timeout, *output), keeper.outcome)
-
-
-def completed(
-    keeper: Keeper, args: Any, output: tuple[Any, ...], check: object
-) -> "subprocess.CompletedProcess[Any]":
-    outcome = keeper.outcome
-    assert outcome
-    if check and (outcome.returncode or outcome.reason == "owner_gone"):
-        error = subprocess.CalledProcessError(outcome.returncode, args, *output)
-        if outcome.reason == "owner_gone":
-            error.add_note(str(outcome))
-        raise _with_outcome(error, outcome)
-    return _with_outcome(subprocess.CompletedProcess(args, outcome.returncode, *output), outcome)
-
-
-def _end_everything(keeper: Keeper, exchange: Exchange | None, error: BaseException) -> None:
-    """The output is read meanwhile, so that a full pipe does not keep the command from exiting."""
+def _end_everything(client: KeeperClient, error: BaseException) -> None:
+    """Its stdin stays open meanwhile, or the command could take half of its input for the whole."""
+    popen, cause = client.child.popen, client.cause_of_interruption()
     try:
-        if isinstance(error, KeyboardInterrupt):
-            deadline = time.monotonic() + QUARTER_SECOND
-            if exchange:
-                exchange.proceed(deadline)
-            keeper.command().wait_gone(deadline - time.monotonic())
-        if exchange:
-            exchange.reading.cut_short()
-            exchange.proceed()
-        take(keeper.stopping())
+        # The keeper reads on, so that a full pipe does not keep the command from exiting.
+        with contextlib.suppress(OSError):  # Lacking a descriptor must not prevent the stop.
+            client.discard(open_descriptors([popen.stdout, popen.stderr]))
+        take(client.interrupting(error, cause))
     except BaseException:
-        take(keeper.killing())
+        take(client.killing(cause))
         raise
 
 
-def _complete(
-    keywords: dict[str, Any], timeout: Any, check: object, input: Any = None, reads: bool = True
-) -> "subprocess.CompletedProcess[Any]":
-    has_pipes = reads and subprocess.PIPE in map(keywords.get, ("stdin", "stdout", "stderr"))
+def _see_to_the_end(
+    client: KeeperClient, keywords: dict[str, Any], input: Any, reads: bool
+) -> Exchange | None:
+    """Returns what was read, if there are pipes."""
+    client.spawn(keywords)
+    popen = client.child.popen
+    has_pipes = reads and bool(popen.stdin or popen.stdout or popen.stderr)
     # On Windows the channel is not connected until the keeper has started.
-    only_waits = not has_pipes and sys.platform != "win32"
-    keeper, exchange = start(Options(keywords, timeout), keywords, only_waits=only_waits), None
+    if not has_pipes and sys.platform != "win32":
+        client.take_when_ready()
+    take(client.starting())
+    exchange = None
+    if has_pipes:
+        exchange = Exchange(client, [popen.stdout, popen.stderr])
+        exchange.begin_input(popen.stdin, input)
+        exchange.proceed()
+        client.take_when_ready()
+    take(client.finishing())
+    return exchange
+
+
+def _complete(
+    keywords: dict[str, Any],
+    timeout: Any,
+    check: object,
+    *,
+    input: Any = None,
+    max_output: object = None,
+    reads: bool = True,
+) -> CompletedProcess:
+    client = new_client(Options.for_run(keywords, timeout, max_output))
     try:
         try:
-            if has_pipes:
-                child = keeper.child
-                exchange = Exchange(keeper, child.stdin, [child.stdout, child.stderr], input)
-                exchange.proceed()
-                keeper.take_when_ready()
-            take(keeper.finishing())
+            exchange = _see_to_the_end(client, keywords, input, reads)
         except BaseException as error:
-            if not keeper.is_inherited:
-                _end_everything(keeper, exchange, error)
+            if client.may_be_running():
+                _end_everything(client, error)
             raise
-        if keeper.timed_out:
-            raise timeout_error(
-                keeper, keywords["args"], timeout, exchange.so_far() if exchange else []
-            )
-        return completed(keeper, keywords["args"], exchange.results() if exchange else (), check)
+        return result_of_run(client, exchange, keywords["args"], timeout, check)
     finally:
-        close_all([keeper.child.stdout, keeper.child.stderr, keeper.child.stdin])
+        client.channel.close()
+        if client.is_spawned:
+            popen = client.child.popen
+            close_all([popen.stdout, popen.stderr, popen.stdin])
 
 
 @takes_options
@@ -99,21 +95,25 @@ def run(
     capture_output: bool = False,
     timeout: float | None = None,
     check: bool = False,
+    max_output: int | str | None = None,
     **keywords: Any,
 ) -> "subprocess.CompletedProcess[Any]":
     """`subprocess.run`, except that nothing is left behind by accident.
 
     It takes every argument of `subprocess.run`, such as `input`, `capture_output`, `timeout` and
     `check`. After a timeout or an exception such as Ctrl+C, the command and all that it started
-    have ended. The result, `TimeoutExpired` and `CalledProcessError` have an `outcome`, which says
-    how the command ended and what it left.
+    have ended. The result and the errors have an `outcome`, which says how the command ended and
+    what it left.
+
+    max_output: If the captured streams together exceed this size, end the command and raise
+        `LimitExceededError`. It is a number of bytes, or text such as "1M".
 
     It also takes `owner`, `parent_pid`, `grace`, `stop_signal`, `linger`, `leftovers`,
-    `spare_detached`, `cleanup` and `outcome_file`.
+    `spare_detached`, `cleanup`, `max_memory` and `outcome_file`.
     """
     keywords = by_name(popenargs, keywords)
-    add_pipes(keywords, input, capture_output)
-    return _complete(keywords, timeout, check, input)
+    add_pipes(keywords, input, capture_output, max_output)
+    return _complete(keywords, timeout, check, input=input, max_output=max_output)
 
 
 @takes_options
@@ -121,9 +121,10 @@ def call(*popenargs: Any, timeout: float | None = None, **keywords: Any) -> int:
     """`subprocess.call`: run the command as `run` does, and return its status.
 
     It also takes `owner`, `parent_pid`, `grace`, `stop_signal`, `linger`, `leftovers`,
-    `spare_detached`, `cleanup` and `outcome_file`.
+    `spare_detached`, `cleanup`, `max_memory` and `outcome_file`.
     """
-    return _complete(by_name(popenargs, keywords), timeout, check=False, reads=False).returncode
+    result = _complete(by_name(popenargs, keywords), timeout, check=False, reads=False)
+    return result.outcome.returncode
 
 
 @takes_options
@@ -131,17 +132,21 @@ def check_call(*popenargs: Any, timeout: float | None = None, **keywords: Any) -
     """`subprocess.check_call`: like `call`, but a failure raises `CalledProcessError`.
 
     It also takes `owner`, `parent_pid`, `grace`, `stop_signal`, `linger`, `leftovers`,
-    `spare_detached`, `cleanup` and `outcome_file`.
+    `spare_detached`, `cleanup`, `max_memory` and `outcome_file`.
     """
-    return _complete(by_name(popenargs, keywords), timeout, check=True, reads=False).returncode
+    result = _complete(by_name(popenargs, keywords), timeout, check=True, reads=False)
+    return result.outcome.returncode
 
 
 @takes_options
 def check_output(*popenargs: Any, timeout: float | None = None, **keywords: Any) -> Any:
     """`subprocess.check_output`: like `check_call`, but return the command's output.
 
+    max_output: If the captured streams together exceed this size, end the command and raise
+        `LimitExceededError`. It is a number of bytes, or text such as "1M".
+
     It also takes `owner`, `parent_pid`, `grace`, `stop_signal`, `linger`, `leftovers`,
-    `spare_detached`, `cleanup` and `outcome_file`.
+    `spare_detached`, `cleanup`, `max_memory` and `outcome_file`.
     """
     for name in ("stdout", "check"):
         if name in keywords:

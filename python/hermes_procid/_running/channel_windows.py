@@ -1,15 +1,14 @@
 """The connection to a keeper on Windows: a named pipe. It has the interface of channel.py."""
 
-import _thread
-import contextlib
 import itertools
+import os
 import subprocess
 import sys
 import time
 from collections.abc import Collection
-from typing import Any
 
 from .. import _native
+from .._hints import Any
 from .protocol import Replies, request
 
 assert sys.platform == "win32"  # Tells a type checker on another system to skip the rest.
@@ -27,71 +26,93 @@ class Channel:
     is_lost = False
     # Our child, until the keeper has connected. If it ends before that, no EOF says so.
     starter: "subprocess.Popen[Any] | None" = None
+    # The number in the pipe's name, for a keeper that is still to be spawned.
+    _number = 0
 
-    def __init__(self, pipe: _native._Pipe, replies: Replies | None = None, keeper: str = ""):
-        self.replies = replies or Replies()
+    def __init__(self, pipe: _native._Pipe, replies: Replies, keeper: str = "") -> None:
+        self.replies = replies
         self._pipe: _native._Pipe | None = pipe
-        self._keeper, self._lock = keeper, _thread.RLock()
-        self._unread: list[bytes] = []
+        self._keeper = keeper
+
+    @classmethod
+    def for_new_keeper(cls) -> "Channel":
+        number = int.from_bytes(os.urandom(4)) >> 1
+        channel = cls(_native._Pipe.serve(number), Replies())
+        channel._number = number
+        return channel
 
     @classmethod
     def connect(cls, keeper: str, replies: Replies | None = None) -> "Channel | None":
         """`None` if the keeper that has this marker is gone or cannot be reached."""
         pipe = _native._Pipe.connect(keeper)
-        return pipe and cls(pipe, replies, keeper)
+        return cls(pipe, replies or Replies(), keeper) if pipe else None
+
+    @property
+    def is_closed(self) -> bool:
+        return self._pipe is None
+
+    def keepers_end(self) -> int:
+        """The value of `--channel`."""
+        return self._number
 
     def _connected(self, patience: float = 0) -> _native._Pipe | None:
         """`None` if the keeper has not connected yet, or the channel is closed."""
-        if (pipe := self._pipe) and (starter := self.starter):
+        pipe, starter = self._pipe, self.starter
+        if pipe and starter:
             has_ended = starter.poll() is not None
-            if _blocking(pipe.await_keeper, patience):
+            has_connected = _blocking(pipe.await_keeper, patience)
+            if has_connected:
                 self.starter = None
             elif has_ended:
                 self.hang_up()
         return None if self.starter else self._pipe
 
-    def send(self, name: str, value: object = None, fds: Collection[int] = ()) -> None:
-        """A keeper that has gone needs no request, so that is no error."""
-        while not (pipe := self._connected(_LONGEST_WAIT)):
-            if not self._pipe:
-                return
-        if not fds:
-            pipe.send(request(name, value))
-        for handle in map(msvcrt.get_osfhandle, fds):
-            with contextlib.suppress(PermissionError):  # The keeper is exiting.
-                if (keeper := self._await_name()) and (
-                    copy := _native._give_handle(keeper, handle)
-                ):
-                    pipe.send(request(f"{name}_handle", copy))
+    def send(self, line: bytes, fds: Collection[int] = ()) -> None:
+        """A keeper that has gone needs no request, so that is no error.
 
-    def _await_name(self) -> str:
-        """The keeper's marker, which comes once the command has started. Empty if it never does."""
-        while not (self._keeper or self.replies.keeper or self.replies.is_over):
+        Descriptors go only with a request to discard, which has another form here.
+        """
+        pipe = None
+        while not (pipe or self.is_closed):
+            pipe = self._connected(_LONGEST_WAIT)
+        if not pipe:
+            return
+        if not fds:
+            pipe.send(line)
+        for fd in fds:
+            copy = self._give_to_keeper(msvcrt.get_osfhandle(fd))
+            if copy:
+                pipe.send(request("discard_handle", copy))
+
+    def _give_to_keeper(self, handle: int) -> int | None:
+        """The number of the keeper's copy. The keeper is known once the command has started."""
+        while not (self._keeper or self.replies.keeper or self.is_closed):
             self.wait(_LONGEST_WAIT, (), ())
-            self.receive()
-        return self._keeper or self.replies.keeper
+        keeper = self._keeper or self.replies.keeper
+        try:
+            return _native._give_handle(keeper, handle) if keeper else None
+        except PermissionError:
+            return None  # The keeper is exiting.
 
     def receive(self) -> None:
-        """Hand `replies` what has arrived, without waiting."""
-        with self._lock:
-            if self.replies.is_over or not (pipe := self._connected()):
-                return
-            # Read and kept in one step, so that Ctrl+C cannot come between the two.
-            self._unread.extend(iter(pipe.receive, b""))
-            count, is_over = len(self._unread), pipe.is_at_eof
-            *lines, unfinished = b"".join(self._unread[:count]).split(b"\n")
-            for line in lines:
-                self.replies.hear(line)
-            self._unread[:count] = [unfinished]
-            if is_over or (self.replies.outcome and self.replies.stays):
-                self.hang_up()
+        """Record the replies that have come, without waiting."""
+        pipe = self._connected()
+        news = pipe.receive(self.replies.log) if pipe else "nothing"
+        if news == "eof":
+            self.hang_up()
+
+    def follow(self, command: str) -> None:
+        """There is no quick check to prepare here."""
+
+    def is_idle(self) -> bool:
+        return False
 
     def hang_up(self) -> None:
-        """End the conversation, and wake everyone who waits for it."""
-        self.replies.is_over = True
-        if pipe := self._pipe:
-            pipe.hang_up()
+        """Close it, and wake the other threads that wait on it."""
+        pipe = self._pipe
         self.close()
+        if pipe:
+            pipe.hang_up()
 
     def close(self) -> None:
         self._pipe = None
@@ -107,9 +128,9 @@ class Channel:
             return set()
         pipe, fds = self._pipe, list(readers)
         if not pipe and not fds:
-            time.sleep(seconds)
             return set(writers)
         ready = _blocking(_native._await_pipes, pipe, list(map(msvcrt.get_osfhandle, fds)), seconds)
+        self.receive()
         return {*itertools.compress(fds, ready), *writers}
 
 

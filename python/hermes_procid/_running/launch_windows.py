@@ -5,9 +5,9 @@ import re
 import signal
 import subprocess
 import sys
-from typing import Any
 
-from .. import Process, _native
+from .. import Process
+from .._hints import Any
 from .options import Options
 from .plain import Spawn
 
@@ -22,16 +22,16 @@ _PROCESS_TERMINATE = 0x1
 
 
 def launch(
-    options: Options, keywords: dict[str, Any], spawn: Spawn, *, with_front: bool
-) -> tuple["subprocess.Popen[Any]", Channel, Any]:
-    """Return our child, the channel to the keeper, and the program that the command names.
+    options: Options, keywords: dict[str, Any], channel: Channel, spawn: Spawn, *, with_front: bool
+) -> tuple["subprocess.Popen[Any]", Any]:
+    """Return our child, and the program that the command names.
 
     `keywords` are those of `subprocess.Popen`. Our child is the keeper, or else the front.
     """
-    keywords, number = dict(keywords), int.from_bytes(os.urandom(4)) >> 1
+    keywords = dict(keywords)
     shell, flags = keywords.pop("shell", False), keywords.get("creationflags", 0)
     command = _command(keywords.pop("args"), keywords.pop("executable", None), shell)
-    argv = [*options.argv(), *options.quiet(keywords), "--channel", str(number)]
+    argv = [*options.argv(), *options.quiet(keywords), "--channel", str(channel.keepers_end())]
     if flags & _CREATE_SUSPENDED:
         raise ValueError("CREATE_SUSPENDED would suspend the keeper, and not the command")
     if not with_front:
@@ -43,18 +43,21 @@ def launch(
         hidden = keywords["startupinfo"] = given.copy() if given else subprocess.STARTUPINFO()
         hidden.dwFlags |= subprocess.STARTF_USESHOWWINDOW
         hidden.wShowWindow = subprocess.SW_HIDE
-    channel = Channel(_native._Pipe.serve(number))
     try:
         channel.starter = child = spawn([*argv, *command], **keywords)
-    except BaseException as error:
-        channel.close()  # A keeper that was spawned all the same then starts no command.
-        if isinstance(error, OSError) and not os.path.isfile(argv[0]):
-            raise RuntimeError(
-                f"hermes_procid cannot run its own executable {argv[0]}: {error.strerror}. "
-                "Reinstall the package."
-            ) from None
-        raise
-    return child, channel, command[1]
+    except OSError as error:
+        if os.path.isfile(argv[0]):
+            raise
+        raise RuntimeError(
+            f"hermes_procid cannot run its own executable {argv[0]}: {error.strerror}. "
+            "Reinstall the package."
+        ) from None
+    return child, command[1]
+
+
+def call_off(channel: Channel) -> None:
+    """After an exception in `launch`. A keeper that was spawned all the same starts no command."""
+    channel.close()
 
 
 def signal_command(command: Process, leader: int, number: Any) -> bool:
@@ -71,7 +74,8 @@ def signal_command(command: Process, leader: int, number: Any) -> bool:
         return False
     try:
         # If the command is still alive, it is the process that was opened.
-        if is_alive := command.is_alive():
+        is_alive = command.is_alive()
+        if is_alive:
             _winapi.TerminateProcess(handle, 1)
         return is_alive
     except PermissionError:

@@ -1,37 +1,42 @@
 """Our options, checked and turned into arguments of `hermes-procid run`, which has the defaults."""
 
-import inspect
+import math
 import os
-import subprocess
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
 
 from .. import Process, _executable, _native, _owner_options, _Path, _words
+from .._hints import TYPE_CHECKING, Any
 from .._process import plain as _plain
 
-_HELP = """
-    owner: A marker or `Process` whose death ends the command. By default that is this process.
-        False follows nobody.
-    parent_pid: In place of `owner`, the PID that should be the supervisor's parent.
-    grace: Seconds between a request to end and KILL (3).
-    stop_signal: The request to end, as a number or a name (TERM).
-    linger: Seconds to end by itself before any signal, as after the owner's death (2).
-    leftovers: What becomes of the processes that the command leaves when it exits by itself.
-        "auto": they end with the owner, but daemons live on. This is the default.
-        "keep": they end with the owner, daemons too.
-        "wait": they count as the command.
-        "end": they are ended now.
-    spare_detached: Never end a descendant that has left the command's session (False).
-    cleanup: An argv that is run once when the command has ended, whatever the cause.
-    outcome_file: A path that gets the `Outcome` as JSON. `Outcome.read` loads it.
-    """
+if TYPE_CHECKING:
+    from typing import TypeVar
 
-_Documented = TypeVar("_Documented")
+    _Documented = TypeVar("_Documented")
+
+_HELP = """\
+owner: A marker or `Process` whose death ends the command. By default that is this process.
+    False follows nobody.
+parent_pid: In place of `owner`, the PID that should be the supervisor's parent.
+grace: Seconds between a request to end and KILL (3).
+stop_signal: The request to end, as a number or a name (TERM).
+linger: Seconds to end by itself before any signal, as after the owner's death (2).
+leftovers: What becomes of the processes that the command leaves when it exits by itself.
+    "auto": they end with the owner, but daemons live on. This is the default.
+    "keep": they end with the owner, daemons too. Captured pipes are not read to their EOF.
+    "wait": they count as the command.
+    "end": they are ended now.
+spare_detached: Never end a descendant that has left the command's session (False).
+cleanup: An argv that is run once when the command has ended, whatever the cause.
+max_memory: Kill the command and all its descendants if together they use more memory than
+    this. It is a number of bytes, or text such as "512M" or "1.5 GiB".
+outcome_file: A path that gets the `Outcome` as JSON. `Outcome.read` loads it."""
 
 
-def takes_options(documented: _Documented) -> _Documented:
+def takes_options(documented: "_Documented") -> "_Documented":
     """Explain the options after a docstring. It names them too, for editors that run no code."""
-    documented.__doc__ = "\n\n".join(map(inspect.cleandoc, [documented.__doc__ or "", _HELP]))
+    # Before Python 3.13 a docstring keeps its indentation, which its last line shows.
+    text, _, indentation = (documented.__doc__ or "").rpartition("\n")
+    documented.__doc__ = text.replace("\n" + indentation, "\n") + "\n\n" + _HELP
     return documented
 
 
@@ -54,11 +59,23 @@ def signal_number(name: str, value: object) -> int:
     return int(_native._signal_word(name, _plain(value)))
 
 
+def _size(name: str, value: object) -> int | None:
+    size = _plain(value)
+    if size is None:
+        return None
+    if isinstance(size, bool) or not isinstance(size, int | float | str):
+        raise _wrong_type(name, 'a number of bytes, or text such as "512M"', value)
+    if isinstance(size, float) and math.isfinite(size):
+        size = int(size)  # A share of the machine's memory is seldom a whole number.
+    return _native._size(name, str(size))
+
+
 def _policy(name: str, value: object) -> str:
     wanted = '"auto", "keep", "wait" or "end"'
     if not isinstance(value, str):
         raise _wrong_type(name, wanted, value)
-    if (word := value.strip().lower()) not in ("auto", "keep", "wait", "end"):
+    word = value.strip().lower()
+    if word not in ("auto", "keep", "wait", "end"):
         raise ValueError(f"{name} must be {wanted}, not {value!r:.80}")
     return word
 
@@ -75,7 +92,8 @@ def _path(name: str, value: object) -> str | None:
         return None
     if not isinstance(value, str | bytes | os.PathLike):
         raise _wrong_type(name, "a path", value)
-    if not (path := os.fsdecode(value)) or "\0" in path:
+    path = os.fsdecode(value)
+    if not path or "\0" in path:
         raise ValueError(f"{name} must name a file, not {value!r:.80}")
     return path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
 
@@ -93,6 +111,7 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "leftovers": _policy,
     "spare_detached": _flag,
     "cleanup": _argv,
+    "max_memory": _size,
     "outcome_file": _path,
 }
 
@@ -103,11 +122,16 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_as_owner.clear)
 
 
-def _owner(owner: object, parent_pid: object) -> list[str]:
-    if owner is None and parent_pid is None:
-        words = _as_owner.get(os.getpid()) or _owner_options(None, None)
-        # Any other answer comes from a doubt, which may pass.
-        return _as_owner.setdefault(os.getpid(), words) if words[0] == "--owner" else words
+def _this_process_as_owner() -> list[str]:
+    pid = os.getpid()
+    words = _as_owner.get(pid) or _owner_options(None, None)
+    # Any other answer comes from a doubt, which may pass.
+    if words[0] == "--owner":
+        _as_owner[pid] = words
+    return words
+
+
+def _given_owner(owner: object, parent_pid: object) -> list[str]:
     for name, value in (("owner", owner), ("parent_pid", parent_pid)):
         if not isinstance(_plain(value), str | bytes | int | float | Process | None):
             raise _wrong_type(name, "a marker or a Process" if name == "owner" else "a PID", value)
@@ -116,20 +140,36 @@ def _owner(owner: object, parent_pid: object) -> list[str]:
     return ["--no-owner"] if owner is False else _owner_options(owner, parent_pid)
 
 
+def _cleanup_words(argv: list[str]) -> list[str]:
+    """The list ends with a word that is not in it."""
+    end = ";"
+    while end in argv:
+        end += ";"
+    words = ["--cleanup", *argv, end]
+    return words if end == ";" else ["--cleanup-end", end, *words]
+
+
 class Options:
     """Takes our options out of `keywords`. What stays there is for `subprocess`."""
 
-    timeout: float | None = None
     # The checked values of the options that a client needs too, with the supervisor's defaults.
+    timeout: float | None = None
     leftovers = "auto"
     grace = 3.0
     spare_detached = False
-    cleanup: list[str] | None = None
     outcome_file: str | None = None
+    max_output: int | None = None
+    # They are those of `run` or a relative, which sees its command to the end and raises for it.
+    is_for_run = False
 
     def __init__(self, keywords: dict[str, Any], timeout: object = None, pidfile: object = None):
-        owner = keywords.pop("owner", None)
-        self._owner = _owner(owner, keywords.pop("parent_pid", None))
+        if "max_output" in keywords:
+            raise TypeError("max_output is an option of run, check_output and run_async only")
+        owner, parent_pid = keywords.pop("owner", None), keywords.pop("parent_pid", None)
+        if owner is None and parent_pid is None:
+            self._owner = _this_process_as_owner()
+        else:
+            self._owner = _given_owner(owner, parent_pid)
         self._values: dict[str, Any] = {}
         for name in _CHECKS.keys() & keywords.keys():
             self._values[name] = _CHECKS[name](name, keywords.pop(name))
@@ -138,14 +178,23 @@ class Options:
         if pidfile is not None:
             self._values["pidfile"] = _path("pidfile", pidfile)
         vars(self).update(self._values)
-        # Whether the supervisor may have something to write there while the caller lives.
-        self._needs_stderr = bool(owner or self.cleanup or self.outcome_file)
+
+    @classmethod
+    def for_run(
+        cls, keywords: dict[str, Any], timeout: object, max_output: object = None
+    ) -> "Options":
+        options = cls(keywords, timeout)
+        options.is_for_run = True
+        options.max_output = _size("max_output", max_output)
+        return options
 
     def quiet(self, keywords: dict[str, Any]) -> list[str]:
-        """The option by which the supervisor lets go of a stderr that the caller captures."""
-        stderr = keywords.get("stderr")
-        stderr = keywords.get("stdout") if stderr == subprocess.STDOUT else stderr
-        return ["--quiet"] * (stderr == subprocess.PIPE and not self._needs_stderr)
+        """The option by which the keeper lets go of stderr, so that its reader sees the EOF.
+
+        The keeper holds only the caller's own stderr, and only to report the caller's death.
+        """
+        is_callers = keywords.get("stderr") is None and self._owner == _this_process_as_owner()
+        return [] if is_callers else ["--quiet"]
 
     def argv(self) -> list[str]:
         """The supervisor's argv, up to the command."""
@@ -153,10 +202,7 @@ class Options:
         for name, value in self._values.items():
             option = "--" + name.replace("_", "-")
             if isinstance(value, list):
-                end = ";"
-                while end in value:
-                    end += ";"
-                words += [*(["--cleanup-end", end] if end != ";" else []), option, *value, end]
+                words += _cleanup_words(value)
             elif value is True:
                 words.append(option)
             elif value is not None and value is not False:
@@ -181,7 +227,7 @@ def contained(
     pidfile: Hold that PID file until the end. If it is taken, the status is 125.
 
     It also takes `owner`, `parent_pid`, `grace`, `stop_signal`, `linger`, `leftovers`,
-    `spare_detached`, `cleanup` and `outcome_file`.
+    `spare_detached`, `cleanup`, `max_memory` and `outcome_file`.
     """
     ours = Options(options, timeout, pidfile)
     if options:

@@ -1,18 +1,30 @@
-"""Writing a command's input and reading its output on POSIX.
+"""Writing a command's input and reading its output.
 
-A thread that may block calls `proceed`. An event loop calls `advance`, and does the waiting itself.
+A thread that may block calls `proceed`. An event loop asks for the `patience`, does the waiting
+itself, and calls `read` and `write_input`.
 """
 
 import contextlib
+import io
 import math
 import os
 import sys
 import time
-from collections.abc import Collection
-from typing import IO, Any
+from collections.abc import Callable, Iterable
 
-from .keeper import Keeper
-from .reading import Reading
+from .._hints import TYPE_CHECKING, Any
+from . import pipe_rule
+from .client import KeeperClient
+from .pipe_rule import PipeRule
+from .protocol import request
+from .steps import CHECK_INTERVAL
+
+if TYPE_CHECKING:
+    from typing import IO
+
+    Stream = IO[Any] | None
+else:
+    Stream = Any
 
 if sys.platform == "win32":
     from .channel_windows import write
@@ -27,153 +39,272 @@ else:
         return os.write(fd, data)
 
 
-Stream = IO[Any] | None
-
 _CHUNK = 1 << 16
 # The largest that a pipe can be made without privileges.
 _WHOLE_PIPE = 1 << 20
+# How much more of each output `run` keeps once it has cut its command short.
+_AFTER_THE_CUT = 1 << 20
+
+
+def close_all(streams: Iterable[Stream]) -> None:
+    for stream in streams:
+        if stream:
+            with contextlib.suppress(OSError):
+                stream.close()
+
+
+def open_descriptors(streams: Iterable[Stream]) -> list[int]:
+    return [stream.fileno() for stream in streams if stream and not stream.closed]
+
+
+class Capture:
+    """What has been read from one output."""
+
+    # How many more bytes may be kept.
+    room: float = math.inf
+    # Nothing more will be read.
+    is_finished = True
+
+    def __init__(self, stream: Stream) -> None:
+        self.stream = stream
+        # It grows in place and gives its bytes without a copy. Joining chunks would need twice the
+        # memory.
+        self.buffer = io.BytesIO()
+
+    def take(self, most: int) -> bytes:
+        """Remove bytes from the start, for a caller who streams."""
+        data = self.buffer.getvalue()
+        self.buffer = io.BytesIO()
+        self.buffer.write(data[most:])
+        return data[:most]
+
+    def result(self) -> Any:
+        """The stream decodes the bytes, after what an earlier `readline` has left in it."""
+        stream = self.stream
+        if stream is None:
+            return None
+        if stream.closed:
+            return "" if hasattr(stream, "encoding") else b""
+        binary = getattr(stream, "buffer", stream)
+        raw: Any = getattr(binary, "raw", binary)
+        unread = [self.buffer.getvalue()]
+        raw.read = raw.readall = lambda *_: unread.pop() if unread else b""
+        return stream.read()
 
 
 class Exchange:
     """The state of `communicate`, which a timeout interrupts and a later call takes up."""
 
-    def __init__(self, keeper: Keeper, stdin: Stream, outputs: list[Stream], input: Any) -> None:
-        self._keeper, self._outputs = keeper, outputs
-        # What has been read from each output. A client that streams takes it out.
-        self.chunks: list[list[bytes]] = [[] for _ in outputs]
-        self._texts = [hasattr(stream, "encoding") for stream in outputs]
-        self._open = {
-            stream.fileno(): chunks
-            for stream, chunks in zip(outputs, self.chunks, strict=True)
-            if stream and not stream.closed
-        }
-        self._results: tuple[Any, ...] | None = None
-        self.begin_input(stdin, input)
-        self.reading = Reading(keeper)
+    # The call's timeout has ended a wait for the pipes alone.
+    timed_out_on_pipes = False
+    has_exceeded_output = False
+    _is_cut_short = False
+    _results: tuple[Any, ...] | None = None
+    _stdin: Stream = None
+    _input = memoryview(b"")
+
+    def __init__(
+        self,
+        client: KeeperClient,
+        outputs: list[Stream],
+        on_finished: Callable[[int], None] | None = None,
+    ) -> None:
+        """`on_finished` is told each descriptor that will not be read again."""
+        self._client, self._on_finished = client, on_finished
+        self.captures = [Capture(stream) for stream in outputs]
+        # The outputs that are still being read, by their descriptors.
+        self.unfinished: dict[int, Capture] = {}
+        for capture in self.captures:
+            for fd in open_descriptors([capture.stream]):
+                self.unfinished[fd] = capture
+                capture.is_finished = False
+        options = client.options
+        self._output_left = options.max_output or math.inf
+        self._rule = PipeRule(options.leftovers, client.deadline)
+        self._check_time = time.monotonic() + CHECK_INTERVAL
+        if options.outcome_file and not client.outcome:
+            client.channel.send(request("reading"))
+
+    # The input
 
     def begin_input(self, stdin: Stream, input: Any) -> None:
         """`stdin` is closed once `input` is written."""
-        self._stdin, self._input = stdin, memoryview(b"")
-        if stdin and input and not isinstance(stdin.fileno(), int):
+        self._stdin = stdin
+        if not (stdin and input):
+            self._close_stdin()
+        elif not isinstance(stdin.fileno(), int):
             # A caller's test has put a mock in its place.
             with contextlib.suppress(_BROKEN_PIPE):
                 stdin.write(input)
             self._close_stdin()
-        elif stdin and input:
-            if isinstance(encoding := getattr(stdin, "encoding", None), str):
-                input = str.replace(input, "\n", os.linesep)  # As the stream would write it.
-                input = str.encode(input, encoding, getattr(stdin, "errors", "strict"))
-            view = memoryview(input)
-            self._input = view.cast("B") if view.c_contiguous else memoryview(view.tobytes())
+        else:
+            self._input = _as_bytes(input, stdin)
             with contextlib.suppress(_BROKEN_PIPE):
                 stdin.flush()
-        else:
-            self._close_stdin()
 
     def _close_stdin(self) -> None:
-        self._input = memoryview(b"")
         if self._stdin:
             with contextlib.suppress(_BROKEN_PIPE):
                 self._stdin.close()
+        self.drop_input()
 
-    def proceed(self, deadline: float = math.inf) -> bool:
-        """Until the pipes are done with. Returns False if the deadline came first."""
-        with contextlib.ExitStack() as stack:
-            stack.callback(self.reading.close)
-            while self._open or self._input:
-                if (patience := self._patience()) is None:
-                    break
-                self._transfer(min(patience, deadline - time.monotonic()), _CHUNK, self._open)
-                if time.monotonic() > deadline and (self._open or self._input):
-                    stack.pop_all()  # The next call needs the answer to a pending measurement.
-                    return False
-        return True
+    def drop_input(self) -> None:
+        """Write no more, and leave stdin to the caller."""
+        self._input, self._stdin = memoryview(b""), None
 
-    def advance(self, outputs: list[Stream]) -> tuple[float, list[int], list[int]] | None:
-        """Write the input and read those outputs, as far as that needs no waiting.
+    def writers(self) -> list[int]:
+        return open_descriptors([self._stdin])
 
-        Returns the arguments of the `Channel.wait` that is due next, or `None` when they are done.
-        """
-        self._transfer(0, _CHUNK, self.unfinished(outputs))
-        if (self.unfinished(outputs) or self._input) and (patience := self._patience()) is not None:
-            return patience, self.unfinished(outputs), self._writers()
-        if not self._open:
-            self.reading.close()
-        return None
-
-    def unfinished(self, outputs: list[Stream]) -> list[int]:
-        """The descriptors of those outputs that are still being read."""
-        fds = (stream.fileno() for stream in outputs if stream and not stream.closed)
-        return [fd for fd in fds if fd in self._open]
-
-    def forget(self, stream: Stream) -> None:
-        """Stop using a stream that the client is about to close."""
-        if stream is self._stdin:
-            self._input = memoryview(b"")
-        for fd in self.unfinished([stream]):
-            del self._open[fd]
-
-    def _writers(self) -> list[int]:
-        return [self._stdin.fileno()] if self._stdin and self._input else []
-
-    def _transfer(self, patience: float, size: int, readers: Collection[int]) -> None:
-        writers = self._writers()
-        for fd in self._keeper.channel.wait(patience, readers, writers):
+    def write_input(self) -> None:
+        """Write as much as the pipe takes now."""
+        for fd in self.writers():
             try:
-                if fd in writers:
-                    self._input = self._input[write(fd, self._input) :]
-                elif fd not in self._open:
-                    continue
-                elif chunk := os.read(fd, size):
-                    self._open[fd].append(chunk)
-                else:
-                    del self._open[fd]
+                self._input = self._input[write(fd, self._input) :]
+            except BlockingIOError:
+                return
             except BrokenPipeError:
                 self._input = self._input[:0]
-            except BlockingIOError:
-                continue
-            if fd in writers and not self._input:
+            if not self._input:
                 self._close_stdin()
-            self.reading.rule.note_progress(time.monotonic())
 
-    def _patience(self) -> float | None:
-        """How long to wait for the pipes. `None` means that they have been given up."""
-        if (patience := self.reading.patience()) is not None:
-            return patience
-        # A leftover whose output is still unread is not idle: it may be blocked on a full pipe.
-        self._transfer(0, _WHOLE_PIPE, self._open)
-        if self.reading.patience() is not None:
-            return 0
+    # The outputs
+
+    def read(self, fd: int, size: int = _CHUNK) -> None:
+        """For a descriptor that is readable or does not block."""
+        capture = self.unfinished.get(fd)
+        if capture is None:
+            return
+        try:
+            chunk = os.read(fd, size)
+        except BlockingIOError:
+            return
+        if not chunk:
+            self.finish(fd)
+            return
+        is_too_much = len(chunk) > self._output_left
+        room = min(capture.room, self._output_left)
+        if len(chunk) > room:
+            chunk = chunk[: int(room)]
+            self._client.note_incomplete_output()
+        capture.buffer.write(chunk)
+        capture.room -= len(chunk)
+        self._output_left -= len(chunk)
+        if is_too_much and not self.has_exceeded_output:
+            self.has_exceeded_output = True
+            self._client.ask_to_stop("output_limit")
+            self._note_cut()
+
+    def finish(self, fd: int) -> None:
+        """Stop reading that descriptor."""
+        capture = self.unfinished.pop(fd, None)
+        if capture is None:
+            return
+        capture.is_finished = True
+        if self._on_finished:
+            self._on_finished(fd)
+
+    def _note_cut(self) -> None:
+        """The command is being ended, and what it still writes must not fill the memory."""
+        if not self._is_cut_short:
+            self._is_cut_short = True
+            self._rule = PipeRule("end")
+            for capture in self.captures:
+                capture.room = _AFTER_THE_CUT
+
+    # Waiting
+
+    def is_done(self) -> bool:
+        return not (self.unfinished or self.writers())
+
+    def proceed(self, deadline: float = math.inf) -> None:
+        """Block until the pipes are done with, or the deadline has come."""
+        while not self.is_done():
+            patience = self.patience()
+            if patience is None:
+                return
+            self._transfer(min(patience, deadline - time.monotonic()), _CHUNK)
+            if time.monotonic() > deadline:
+                return
+
+    def _transfer(self, patience: float, size: int) -> None:
+        writers = self.writers()
+        for fd in self._client.channel.wait(patience, list(self.unfinished), writers):
+            if fd in writers:
+                self.write_input()
+            else:
+                self.read(fd, size)
+
+    def patience(self) -> float | None:
+        """The longest wait for a pipe or the channel. `None` if the pipes have been given up."""
+        client, count = self._client, self._client.replies.count
+        now = time.monotonic()
+        if now >= self._check_time:
+            self._check_time = now + CHECK_INTERVAL
+            client.look()
+            client.check_on_silence()
+        if client.options.is_for_run and count("cut_short"):
+            self._note_cut()
+        has_ended = client.is_over
+        if has_ended:
+            client.kill_command_if_keeper_is_lost()
+        elif self._is_cut_short:
+            # An earlier "ready" says nothing about the leftovers that are being ended now.
+            client.take_if_ready()
+        else:
+            has_ended = count("ready") > 0
+        advice, ask_again = self._rule.advise(now, count("cleaning") > 0, has_ended)
+        if advice == "give_up":
+            self._give_up()
+            return None
+        if advice == "warn":
+            client.log.long_wait_for_pipes(pipe_rule.WARNING_TIME)
+        elif advice == "time_out":
+            self.timed_out_on_pipes = not client.timed_out
+            client.ask_to_stop("timeout")
+            self._note_cut()
+        return min(ask_again - now, CHECK_INTERVAL)
+
+    def _give_up(self) -> None:
+        """Take what the pipes hold now, and leave the rest to the keeper."""
+        self._transfer(0, _WHOLE_PIPE)
+        has_unwritten_input = bool(self.writers())
         self._close_stdin()
         # An EOF may be right behind what was just read.
-        self._transfer(0, _WHOLE_PIPE, self._open)
-        if self._open:
-            self._keeper.give_up_on(list(self._open))
-            self._open.clear()
-        return None
+        self._transfer(0, _WHOLE_PIPE)
+        if self.unfinished or has_unwritten_input:
+            self._client.note_incomplete_output()
+        self._client.discard(list(self.unfinished))
+        for fd in list(self.unfinished):
+            self.finish(fd)
+
+    # The results
 
     def so_far(self) -> list[bytes | None]:
         """For `TimeoutExpired`, which has bytes also in text mode."""
-        return [b"".join(chunks) or None for chunks in self.chunks]
+        return [capture.buffer.getvalue() or None for capture in self.captures]
 
     def results(self) -> tuple[Any, ...]:
         """What was read from each pipe, as its stream would give it. The streams are closed."""
-        if self._results is None:
-            parts = zip(self._outputs, self.chunks, self._texts, strict=True)
-            self._results = tuple(_through(*part) for part in parts)
+        try:
+            if self._results is None:
+                self._results = tuple([capture.result() for capture in self.captures])
+        except ValueError:  # The output is not in its encoding.
+            self._release_outputs()
+            raise
+        self._release_outputs()
         return self._results
 
+    def _release_outputs(self) -> None:
+        for capture in self.captures:
+            capture.buffer = io.BytesIO()
+            close_all([capture.stream])
 
-def _through(stream: Stream, chunks: list[bytes], is_text: bool) -> Any:
-    """The stream decodes the bytes, after what an earlier `readline` has left in its buffers."""
-    if stream is None:
-        return None
-    if stream.closed:
-        return "" if is_text else b""
-    binary = getattr(stream, "buffer", stream)
-    raw: Any = getattr(binary, "raw", binary)
-    unread = [b"".join(chunks)]
-    chunks[:] = unread
-    raw.read = raw.readall = lambda *_: unread.pop() if unread else b""
-    with stream:
-        return stream.read()
+
+def _as_bytes(input: Any, stdin: Stream) -> memoryview:
+    """As the stream would write it."""
+    encoding = getattr(stdin, "encoding", None)
+    if isinstance(encoding, str):
+        text = str.replace(input, "\n", os.linesep)
+        input = text.encode(encoding, getattr(stdin, "errors", "strict"))
+    view = memoryview(input)
+    return view.cast("B") if view.c_contiguous else memoryview(view.tobytes())

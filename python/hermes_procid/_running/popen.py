@@ -6,15 +6,15 @@ import signal
 import subprocess
 import time
 import warnings
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
 
 from .. import Process, is_gone
+from .._hints import TYPE_CHECKING, Any
 from .._outcome import Outcome
-from .keeper import Keeper
+from .client import QUARTER_SECOND, KeeperClient
 from .options import Options, takes_options, time_limit
-from .pipes import Exchange, Stream
-from .plain import BASE, plain_popen
+from .pipes import Exchange, Stream, close_all, open_descriptors
+from .plain import BASE, assigned_class, plain_popen
+from .results import timeout_error
 from .steps import take
 
 _Base = subprocess.Popen[Any] if TYPE_CHECKING else BASE
@@ -25,8 +25,6 @@ _POSITIONAL = (
     *("shell", "cwd", "env", "universal_newlines", "startupinfo", "creationflags"),
     *("restore_signals", "start_new_session", "pass_fds"),
 )
-# As in `subprocess`: the command has had the same Ctrl+C, and gets this long to exit.
-QUARTER_SECOND = 0.25
 # How long `poll` waits for a keeper that is about to answer.
 _POLL_PATIENCE = 1.0
 
@@ -35,13 +33,20 @@ _POLL_PATIENCE = 1.0
 _dropped: dict[str, list[Stream]] = {}
 
 
+def _close_dropped_pipes() -> None:
+    for marker in list(_dropped):
+        if is_gone(marker):
+            close_all(_dropped.pop(marker, []))
+
+
 def by_name(positional: tuple[Any, ...], keywords: dict[str, Any]) -> dict[str, Any]:
     """The arguments of `subprocess.Popen`, all as keywords."""
     named = dict(zip(_POSITIONAL, positional, strict=False))
     if len(positional) > len(named):
         raise TypeError(f"Popen takes at most {len(named)} positional arguments")
-    if twice := named.keys() & keywords.keys():
-        raise TypeError(f"Popen got multiple values for argument {twice.pop()!r}")
+    for name in named:
+        if name in keywords:
+            raise TypeError(f"Popen got multiple values for argument {name!r}")
     if "args" not in named and "args" not in keywords:
         raise TypeError("Popen is missing the argument 'args'")
     if "pidfile" in keywords:
@@ -49,39 +54,15 @@ def by_name(positional: tuple[Any, ...], keywords: dict[str, Any]) -> dict[str, 
     return named | keywords
 
 
-def start(
-    options: Options, keywords: dict[str, Any], *, only_waits: bool = False, **how: Any
-) -> Keeper:
-    """Return once the command runs. After an exception, nothing does.
-
-    With `only_waits`, the caller will do nothing but wait for the outcome.
-    """
-    for marker in list(_dropped):
-        if is_gone(marker):
-            close_all(_dropped.pop(marker, []))
-    keeper = Keeper(options, keywords, **how)
-    try:
-        if only_waits:
-            keeper.take_when_ready()
-        take(keeper.starting())
-    except BaseException:
-        close_all([keeper.child.stdout, keeper.child.stderr, keeper.child.stdin])
-        if keeper.child.returncode is None:
-            take(keeper.stopping())
-        raise
-    return keeper
-
-
-def close_all(streams: list[Stream]) -> None:
-    for stream in filter(None, streams):
-        with contextlib.suppress(OSError):
-            stream.close()
+def new_client(options: Options, *, with_front: bool = False) -> KeeperClient:
+    """As in `subprocess`, each start tidies up after the objects that were dropped."""
+    _close_dropped_pipes()
+    return KeeperClient(options, with_front=with_front)
 
 
 def is_assigned() -> bool:
     """Whoever calls us as `subprocess.Popen` may reap `pid`, which must then be our child."""
-    assigned: object = subprocess.Popen
-    return isinstance(assigned, type) and issubclass(assigned, Popen)
+    return issubclass(assigned_class(), Popen)
 
 
 def _deadline(timeout: float | None) -> float:
@@ -94,143 +75,175 @@ class Popen(_Base):  # type: ignore[valid-type, misc]
     """A `subprocess.Popen` that leaves nothing behind by accident, even if this process is killed.
 
     It takes every argument of `subprocess.Popen`. `pid` is the command's own. It adds `process`,
-    `outcome` and `stop`.
+    `outcome`, `members` and `stop`.
 
     It also takes `owner`, `parent_pid`, `grace`, `stop_signal`, `linger`, `leftovers`,
-    `spare_detached`, `cleanup` and `outcome_file`.
+    `spare_detached`, `cleanup`, `max_memory` and `outcome_file`.
     """
 
-    _keeper: Keeper | None = None
+    stdin: Any = None
+    stdout: Any = None
+    stderr: Any = None
+    _client: KeeperClient
+    _has_started = False
     _exchange: Exchange | None = None
     # A status that other code has assigned, as asyncio does when it has reaped the wrapper.
-    _assigned: int | None = None
-    _process: tuple[bool, Process] | None = None
+    _assigned_status: int | None = None
     _interrupt_patience = QUARTER_SECOND
 
     def __init__(self, *popenargs: Any, **keywords: Any) -> None:
         keywords = by_name(popenargs, keywords)
-        options, with_front = Options(keywords), is_assigned()
-        self._keeper = keeper = start(options, keywords, with_front=with_front, spawn=self._spawn)
-        self.args, child = keywords["args"], keeper.child
-        self.pid = child.pid if with_front else self.process.pid
-        self.stdin, self.stdout, self.stderr = child.stdin, child.stdout, child.stderr
-        child.stdin = child.stdout = child.stderr = None
-        self.encoding, self.errors = vars(child).get("encoding"), vars(child).get("errors")
-        self.pipesize = getattr(child, "pipesize", -1)
-        self.text_mode = self.universal_newlines = bool(child.universal_newlines)
+        self._client = client = new_client(Options(keywords), with_front=is_assigned())
+        try:
+            client.spawn(keywords, self._spawn)
+            take(client.starting())
+            self._stand_for_command(keywords["args"])
+            self._has_started = True
+        except BaseException:
+            if client.is_spawned:
+                popen = client.child.popen
+                close_all([popen.stdout, popen.stderr, popen.stdin])
+                close_all([self.stdout, self.stderr, self.stdin])
+            if client.may_be_running():
+                take(client.stopping("stop"))
+            raise
 
     def _spawn(self, argv: list[Any], **keywords: Any) -> "subprocess.Popen[Any]":
         """Start our child. It gets a plain `Popen` of its own, as `pid` here is the command's."""
-        if (plain := plain_popen()).__module__ != "subprocess":
+        plain = plain_popen()
+        if plain.__module__ != "subprocess":
             return plain(argv, **keywords)
         super().__init__(argv, **keywords)
-        child = object.__new__(plain)
-        vars(child).update(vars(self), returncode=None)
-        return child
+        popen = object.__new__(plain)
+        vars(popen).update(vars(self), returncode=None, _client=None)
+        return popen
 
-    @property
-    def _started(self) -> Keeper:
-        assert self._keeper, "Popen.__init__ was not called"
-        return self._keeper
+    def _stand_for_command(self, args: Any) -> None:
+        client, popen = self._client, self._client.child.popen
+        self.args = args
+        self.pid = popen.pid if client.with_front else client.command().pid
+        self.stdin, self.stdout, self.stderr = popen.stdin, popen.stdout, popen.stderr
+        self.encoding, self.errors = vars(popen).get("encoding"), vars(popen).get("errors")
+        self.pipesize = getattr(popen, "pipesize", -1)
+        self.text_mode = self.universal_newlines = bool(popen.universal_newlines)
+        popen.stdin = popen.stdout = popen.stderr = None
 
     @property
     def process(self) -> Process:
         """The command, pinned. It is there even if the command has ended."""
-        # It is replaced once there is a status, which lets go of its descriptor.
-        has_status = self.returncode is not None
-        if not self._process or self._process[0] != has_status:
-            self._process = (has_status, self._started.command())
-        return self._process[1]
+        return self._client.process()
 
     @property
     def outcome(self) -> Outcome | None:
         """How the command ended and what it left. `None` until there is a status."""
-        return self._started.outcome
+        return self._client.outcome
 
     @property
     def returncode(self) -> int | None:
-        if self._assigned is None and (keeper := self._keeper) and keeper.outcome:
-            is_wrapper = keeper.child.pid == self.pid
-            return keeper.child.returncode if is_wrapper else keeper.outcome.returncode
-        return self._assigned
+        if self._assigned_status is not None or not self._has_started:
+            return self._assigned_status
+        client = self._client
+        if client.outcome is None:
+            return None
+        # The wrapper's status is 0 also where it was lost, as it is with CHLD ignored.
+        wrappers_status = client.child.status if client.with_front else None
+        return wrappers_status or client.outcome.returncode
 
     @returncode.setter
     def returncode(self, status: int | None) -> None:
-        self._assigned, keeper = status, self._keeper
-        if status is None or not keeper or keeper.outcome or keeper.is_inherited:
+        self._assigned_status = status
+        if status is None or not self._has_started:
             return
-        if keeper.child.pid == self.pid:
-            keeper.child.returncode = status
-        take(keeper.polling(), time.monotonic() + _POLL_PATIENCE)
-        keeper.channel.hang_up()
-        keeper.leave_to_reaper()
-        keeper.settle(status)
-        self._process = None
+        client = self._client
+        if client.outcome or client.is_inherited:
+            return
+        if client.with_front:
+            client.child.leave(status)
+        take(client.polling(), time.monotonic() + _POLL_PATIENCE)
+        client.child.leave_to_reaper()
+        client.settle(status)
 
     def _status(self, deadline: float) -> int | None:
-        keeper = self._started
-        if self.returncode is None and keeper.is_inherited:
+        client = self._client
+        if self.returncode is None and client.is_inherited:
             # `subprocess` says the same of a command that is no child of this process.
-            self._assigned = 0
+            self._assigned_status = 0
         if self.returncode is None and deadline > time.monotonic():
-            take(keeper.finishing(), deadline)
+            take(client.finishing(), deadline)
         # However short the timeout, a command that has ended gives its status.
         if self.returncode is None:
-            take(keeper.polling(), time.monotonic() + _POLL_PATIENCE)
-        if self.returncode is not None and self._process and not self._process[0]:
-            self._process = None
+            take(client.polling(), time.monotonic() + _POLL_PATIENCE)
         return self.returncode
 
-    @contextlib.contextmanager
-    def _patient_after_ctrl_c(self, deadline: float) -> Iterator[None]:
-        try:
-            yield
-        except KeyboardInterrupt:
-            patience, self._interrupt_patience = self._interrupt_patience, 0
-            self._status(min(deadline, time.monotonic() + patience))
-            raise
+    def _wait_after_ctrl_c(self, deadline: float) -> None:
+        patience, self._interrupt_patience = self._interrupt_patience, 0
+        self._status(min(deadline, time.monotonic() + patience))
 
     def poll(self) -> int | None:
         """Return the status, or `None` while the command, its leftovers' end or `cleanup` runs."""
+        if self._client.channel.is_idle():
+            return None
         return self._status(-math.inf)
 
     def wait(self, timeout: float | None = None) -> int:
         """Wait for the status and return it. A timeout raises `TimeoutExpired` and ends nothing."""
         deadline = _deadline(timeout)
-        with self._patient_after_ctrl_c(deadline):
+        try:
             status = self._status(deadline)
+        except KeyboardInterrupt:
+            self._wait_after_ctrl_c(deadline)
+            raise
         if status is None:
-            raise subprocess.TimeoutExpired(self.args, timeout or 0)
+            raise timeout_error(self.args, timeout, None)
         return status
 
     def communicate(self, input: Any = None, timeout: float | None = None) -> tuple[Any, Any]:
         """Send `input`, read stdout and stderr, and wait. A timeout ends nothing.
 
-        Unlike that of `subprocess`, it does not hang on an idle leftover that holds a pipe.
+        As in `subprocess`, it reads until EOF, so it waits for a background process that holds a
+        pipe. With `leftovers="keep"` it does not.
         """
-        deadline, keeper = _deadline(timeout), self._started
+        deadline = _deadline(timeout)
         if self._exchange and input:
             raise ValueError("Cannot send input after starting communication")
-        if keeper.is_inherited:
+        if self._client.is_inherited:
             return None, None
-        if not self._exchange:
-            self._exchange = Exchange(keeper, self.stdin, [self.stdout, self.stderr], input)
-        with self._patient_after_ctrl_c(deadline):
-            is_done = self._exchange.proceed(deadline) and self._status(deadline) is not None
-        if not is_done:
-            raise subprocess.TimeoutExpired(self.args, timeout or 0, *self._exchange.so_far())
+        exchange = self._exchange
+        if not exchange:
+            exchange = Exchange(self._client, [self.stdout, self.stderr])
+            exchange.begin_input(self.stdin, input)
+            self._exchange = exchange
+        try:
+            exchange.proceed(deadline)
+            status = self._status(deadline) if exchange.is_done() else None
+        except KeyboardInterrupt:
+            self._wait_after_ctrl_c(deadline)
+            raise
+        if status is None:
+            raise timeout_error(self.args, timeout, self.outcome, exchange)
         self.wait()  # It returns at once. As in `subprocess`, a subclass may count on the call.
-        stdout, stderr = self._exchange.results()
+        stdout, stderr = exchange.results()
         return stdout, stderr
+
+    def members(self) -> list[Process]:
+        """The live command and all its descendants, orphans too, oldest first.
+
+        After the command's exit, that is what was kept. It changes nothing.
+        """
+        members: list[Process] = []
+        take(self._client.listing(members))
+        return members
 
     def send_signal(self, sig: int | str) -> None:
         """Send the command `sig`, a number or a name. After TERM or KILL, what it leaves ends."""
-        keeper = self._started
-        if self.returncode is None and not keeper.is_inherited:
-            keeper.look()
-            # Polling any sooner would take the status, after which what is kept is left alone.
-            if not keeper.replies.is_over or self.poll() is None:
-                keeper.send_signal(sig)
+        client = self._client
+        if self.returncode is not None or client.is_inherited:
+            return
+        client.look()
+        # Polling any sooner would take the status, after which what is kept is left alone.
+        if client.is_over:
+            self.poll()
+        client.send_signal(sig)
 
     def terminate(self) -> None:
         """Send TERM to the command. What it leaves is ended when it exits."""
@@ -248,43 +261,42 @@ class Popen(_Base):  # type: ignore[valid-type, misc]
 
         grace: Seconds before each KILL, in place of those that the command was started with.
         """
-        if not self._started.is_inherited:
-            take(self._started.stopping(grace))
+        if not self._client.is_inherited:
+            take(self._client.stopping("stop", grace))
         return self.wait()
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        keeper = self._started
-        outputs = [stream for stream in (self.stdout, self.stderr) if stream and not stream.closed]
-        is_keeping = keeper.options.leftovers == "keep" and not keeper.is_inherited
-        if outputs and is_keeping and self.poll() is not None:
-            keeper.discard([stream.fileno() for stream in outputs])
-        for stream in outputs:
-            stream.close()
-        if self._exchange:
-            self._exchange.reading.close()
+        client, outputs = self._client, [self.stdout, self.stderr]
+        if client.options.leftovers == "keep" and not client.is_inherited:
+            unread = open_descriptors(outputs)
+            status = self.poll() if unread else None
+            if status is not None:
+                client.discard(unread)
+        close_all(outputs)
         try:
             if self.stdin:
                 self.stdin.close()
         finally:
             if kind is KeyboardInterrupt:
-                self._status(time.monotonic() + self._interrupt_patience)
+                self._wait_after_ctrl_c(math.inf)
             else:
                 self.wait()
 
     def __del__(self, _warn: Any = warnings.warn) -> None:
-        keeper = self._keeper
-        if not keeper or self.returncode is not None:
+        if not self._has_started or self.returncode is not None:
             return
+        client = self._client
         # While the interpreter exits, this module's names may be gone.
         with contextlib.suppress(Exception):
-            if keeper.is_inherited:
-                keeper.child.returncode = 0
+            if client.is_inherited:
+                client.child.leave()
                 return
-            if keeper.child.pid == self.pid and type(keeper.child).__module__ == "subprocess":
-                keeper.child.returncode = 0  # The wrapper is left to `subprocess`, which reaps it.
-                return super().__del__()  # type: ignore[no-any-return]
-            keeper.channel.hang_up()
-            keeper.leave_to_reaper()
+            if client.with_front and not client.child.is_gevents:
+                client.child.leave()
+                super().__del__()  # `subprocess` reaps the wrapper, and warns.
+                return
+            client.channel.hang_up()
+            client.child.leave_to_reaper()
             if self.stdin or self.stdout or self.stderr:
-                _dropped[keeper.replies.command] = [self.stdin, self.stdout, self.stderr]
+                _dropped[client.replies.command] = [self.stdin, self.stdout, self.stderr]
         _warn(f"subprocess {self.pid} is still running", ResourceWarning, source=self)

@@ -1,7 +1,7 @@
 """Work that takes time, as a generator of `Wait`s.
 
 `Popen` and the async API share such work, and each takes the steps with its own way of waiting.
-Dropping a generator ends nothing.
+A wait may end early. Dropping a generator ends nothing.
 """
 
 import contextlib
@@ -30,34 +30,27 @@ ANSWER_TIME = 0.05
 
 def wake(keeper: str) -> None:
     """Continue the keeper that has this marker, in case someone has stopped it."""
-    if keeper and sys.platform != "win32":
+    if sys.platform != "win32":
         with contextlib.suppress(OSError):
             Process._reported(keeper).send_signal(signal.SIGCONT)
 
 
-def stop_and_hang_up(channel: Channel, grace: float | None = None, keeper: str = "") -> Steps:
-    """Have the keeper end everything, and read its replies to the end.
-
-    `keeper` is its marker. A keeper that has just been started names itself in a reply.
-    """
-    with contextlib.closing(channel):
-        channel.send("stop", {"grace": grace, "timeout": False})
-        channel.send("await")
-        while not (channel.replies.is_over or channel.is_lost):
-            yield channel, CHECK_INTERVAL
-            channel.receive()
-            wake(keeper or channel.replies.keeper)
+def pauses(seconds: float) -> Steps:
+    """Sleeps that grow longer and last that long in all, for polling what usually happens soon."""
+    deadline = time.monotonic() + seconds
+    pause = 0.0002
+    while time.monotonic() < deadline:
+        yield None, min(pause, deadline - time.monotonic())
+        pause = min(pause * 2, ANSWER_TIME / 2)
 
 
-def take(steps: Steps, deadline: float = math.inf) -> bool:
-    """Take the steps in a thread that may block. Returns False if the deadline came first."""
-    with contextlib.closing(steps):
-        for channel, patience in steps:
-            left = deadline - time.monotonic()
-            if left <= 0:
-                return False
-            if channel:
-                channel.wait(min(patience, left), (), ())
-            else:
-                time.sleep(min(patience, left))
-    return True
+def take(steps: Steps, deadline: float = math.inf) -> None:
+    """Take the steps in a thread that may block, until they are done or the deadline has come."""
+    for channel, patience in steps:
+        left = deadline - time.monotonic()
+        if left <= 0:
+            return
+        if channel:
+            channel.wait(min(patience, left), (), ())
+        else:
+            time.sleep(max(min(patience, left), 0))

@@ -94,7 +94,7 @@ def one_command(folder: Path, pool: ThreadPoolExecutor) -> Counter[str]:
         child = procid.Popen(argv, cwd=folder, stdout=PIPE, stderr=subprocess.DEVNULL, **options)
     finally:
         subprocess.Popen = plain  # type: ignore[misc]
-    keeper = procid.Process._restore(child._keeper.replies.keeper)  # type: ignore[attr-defined]
+    keeper = procid.Process._restore(child._client.replies.keeper)  # type: ignore[attr-defined]
     with child:
         made = sum(pool.map(make_some, requests(child, keeper, procid.Process(owner.pid))))
         child.stop()

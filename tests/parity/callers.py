@@ -60,7 +60,7 @@ class Caller:
         self.is_text = bool(scenario.get("text"))
         # The streams that later steps leave alone, since `subprocess` fails on them or loses data.
         self.spent = set()
-        self.has_communicated = False
+        self.has_communicated = self.has_forked = False
 
     def _say(self, what, value):
         os.write(self._log, f"caller {what} {json.dumps(value)}\n".encode())
@@ -262,6 +262,17 @@ class Caller:
         quiet = dict.fromkeys(streams.NAMES, subprocess.DEVNULL)
         group = self.child.pid if self.scenario.get("placement") == "group" else None
         self.neighbour = _PLAIN_POPEN(argv, process_group=group, cwd="/", **quiet)
+        return None
+
+    def fork(self):
+        """A copy that holds all of the caller's descriptors, as a pool's worker does."""
+        if self.has_forked:
+            return SKIPPED
+        self.has_forked = True
+        if os.fork() == 0:
+            libc.prctl(libc.PR_SET_NAME, b"twin")
+            signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+            signal.pause()
         return None
 
     def chdir(self):

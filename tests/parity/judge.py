@@ -78,8 +78,21 @@ def judge(scenario, form, plain_trace, our_trace):
             return Verdict({"step": "the end", "statuses": sorted(statuses)}, sorted(used))
     if fault := _bad_end(plain_trace, our_trace):
         return Verdict({"step": "the end"} | fault, sorted(used))
-    has_lost_work = bool(_finished(plain_trace) - _finished(our_trace))
-    return Verdict(None, sorted(used), turning_point if has_lost_work else None)
+    if not turning_point or _finished(plain_trace) <= _finished(our_trace):
+        return Verdict(None, sorted(used))
+    if turning_point not in excuses.MAY_LOSE_WORK:
+        turning_point = _first_ending(scenario, form, plain_trace) or turning_point
+    return Verdict(None, sorted(used), turning_point)
+
+
+def _first_ending(scenario, form, plain_trace):
+    """The excuse of the first step that ends something which `subprocess` leaves running."""
+    forecast = Forecast(scenario, form)
+    for step, plain in zip(script(scenario), plain_trace, strict=False):
+        ending = plain and forecast.ending(step, plain, plain)
+        if ending and ending.must | ending.may:
+            return ending.excuse
+    return None
 
 
 def _excuse_passing(differences, scenario, form, step, plain, ours):

@@ -75,6 +75,8 @@ def generate(seed):
         steps.append(["caller", "start_neighbour"])
     for _ in range(rng.randint(0, 5)):
         steps.append(_member_step(rng, members))
+    if rng.random() < 0.04:
+        steps.append(rng.choice([["command", "raise", SIGSTOP], ["caller", "send_signal", SIGSTOP]]))
     for _ in range(rng.randint(1, 5)):
         steps.append(_any_step(rng, members))
     if rng.random() < 0.7:
@@ -138,7 +140,8 @@ def _caller_step(rng, members):
         (2, ["stop", rng.choice([None, 0])]),
         (2, ["send_signal", sent]),
         (1, ["killpg", rng.choice([SIGTERM, SIGINT, SIGKILL, SIGWINCH])]),
-        (0.5, ["probe"]),
+        (1, ["probe"]),
+        (0.7, ["fork"]),
         (2, ["start_neighbour"]),
         (0.7, ["chdir"]),
         (0.7, ["close_own_streams"]),

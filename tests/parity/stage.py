@@ -76,7 +76,7 @@ class Stage:
             trace.append(self._look(step, began) if was_taken else None)
         # Whatever is ours must leave once the tree has, and the caller's last call must return.
         for entry in self.entries:
-            if entry.name in MEMBERS and entry.is_alive:
+            if entry.name in (*MEMBERS, "twin") and entry.is_alive:
                 self._signal(entry.pid, signal.SIGKILL)
                 self._rest(self.times.rest)
         return [*trace, self._look(None, time.monotonic())]
@@ -312,7 +312,7 @@ class Stage:
             "others": [
                 [entry.name, entry.state]
                 for entry in self.entries
-                if entry.name not in PUPPETS and entry.pid != self.caller
+                if entry.name not in (*PUPPETS, "twin") and entry.pid != self.caller
             ],
             "members": {
                 name: {

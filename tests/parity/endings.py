@@ -3,6 +3,8 @@
 from signal import SIGHUP, SIGKILL, SIGPIPE, SIGTERM
 from typing import NamedTuple
 
+from support.target import MACOS
+
 from . import excuses
 from .callers import CALLS, WRAPPERS
 from .scenarios import MEMBERS
@@ -117,7 +119,8 @@ class Forecast:
         if verb == "kill_keeper" or (verb == "kill_with_children" and is_wrapper):
             if is_wrapper and verb == "kill_keeper":
                 return Ending(excuses.KILLED_KEEPER, left, set())
-            return Ending(excuses.KILLED_KEEPER, {"command"}, set(MEMBERS))
+            # On macOS the command runs on until its `Popen` next looks.
+            return Ending(excuses.KILLED_KEEPER, set() if MACOS else {"command"}, set(MEMBERS))
         if self._cuts_short(step, plain):
             if verb == "stop" or (was_running and not has_just_exited):
                 return Ending(excuses.CUT_SHORT, left, set())

@@ -20,5 +20,6 @@ WRAPPERS_STATUS = "Wrapper's status"
 OTHER_SYSTEMS = "Other systems"
 
 ALL = tuple(value for name, value in dict(globals()).items() if name.isupper())
-# An ending that the caller asked for, a fatal signal, or the owner's death.
-MAY_LOSE_WORK = (CUT_SHORT, TERMINATED, FATAL_SIGNAL, KILLED_KEEPER, OWNERS_DEATH)
+# An ending that the caller asked for, a fatal signal, or the owner's death. The last is a start
+# that is refused with an error.
+MAY_LOSE_WORK = (CUT_SHORT, TERMINATED, FATAL_SIGNAL, KILLED_KEEPER, OWNERS_DEATH, PID_NAMESPACE)

@@ -61,9 +61,9 @@ def judge(scenario, form, plain_trace, our_trace):
             if broken := _broken_promises(ending, step, plain, ours):
                 return Verdict({"step": step, "ending": ending.excuse} | broken, sorted(used))
             is_cut_short = ending.excuse in (excuses.CUT_SHORT, excuses.KILLED_KEEPER)
-            has_ended_any = members(plain) != members(ours)
+            has_ended_any = plain["members"].keys() != ours["members"].keys()
             # An exception has closed the block of `open_process`, and a `Popen` is still there.
-            is_over = is_cut_short and (form == "open_process" or step[1] == "kill_keeper")
+            is_over = is_cut_short and (form == "open_process" or step[1].startswith("kill_"))
             if has_ended_any or is_over or (is_cut_short and differences):
                 turning_point = ending.excuse
         if turning_point:
@@ -74,7 +74,8 @@ def judge(scenario, form, plain_trace, our_trace):
 
     if turning_point == excuses.WRAPPERS_STATUS:
         statuses = _statuses(our_trace)
-        if not statuses <= {126, 127} and scenario.get("ignored") != SIGCHLD:
+        expected = {0} if scenario["failure"] == "no shebang" else {126, 127}
+        if not statuses <= expected and scenario.get("ignored") != SIGCHLD:
             return Verdict({"step": "the end", "statuses": sorted(statuses)}, sorted(used))
     if fault := _bad_end(plain_trace, our_trace):
         return Verdict({"step": "the end"} | fault, sorted(used))
@@ -82,7 +83,7 @@ def judge(scenario, form, plain_trace, our_trace):
         return Verdict(None, sorted(used))
     if turning_point not in excuses.MAY_LOSE_WORK:
         turning_point = _first_ending(scenario, form, plain_trace) or turning_point
-    return Verdict(None, sorted(used), turning_point)
+    return Verdict(None, sorted({*used, turning_point}), turning_point)
 
 
 def _first_ending(scenario, form, plain_trace):
@@ -110,10 +111,14 @@ def _excuse_passing(differences, scenario, form, step, plain, ours):
             excuse(excuses.WRAPPERS_PID, "view: leads its group")
     if form == "contained" and scenario.get("program") == "argv[0]":
         differences.pop("view: cmdline", None)  # An argv alone cannot ask for this.
+    if step[1] == "hang_up" and scenario.get("terminal"):
+        # A reader of the terminal may or may not get its error before HUP ends it.
+        for name in set(MEMBERS) - members(plain):
+            differences.pop(f"{name} done", None)
     if step[1] == "signal_parent":
         excuse(excuses.PARENT, "caller signal")
     # With CHLD ignored, `subprocess` cannot learn the status, and says 0.
-    has_no_status = scenario.get("ignored") == SIGCHLD and form not in WRAPPERS
+    has_no_status = scenario.get("ignored") == SIGCHLD and form != "contained"
     if has_no_status and results(plain) and _without_status(plain) == _without_status(ours):
         excuse(excuses.PARENT, "caller done")
     is_not_found = [each.get("raised") for each in results(ours)] == ["ProcessLookupError"]
@@ -202,6 +207,8 @@ def _broken_promises(ending, step, plain, ours):
         broken["must live"] = sorted(victims)
     differences = _differences(plain["seen"], ours["seen"])
     bystanders = {"neighbour", "caller", *(members(plain) - ending.must - ending.may)}
+    if MACOS and not plain["seen"]["caller lives"]:
+        bystanders.remove("neighbour")  # An orphan in the command's group counts as its descendant.
     for name in bystanders:
         for key in differences.keys() & {f"{name} is", f"{name} lives", f"{name} signal"}:
             broken[key] = differences[key]

@@ -21,6 +21,8 @@ from signal import (
     SIGWINCH,
 )
 
+from support.target import MACOS
+
 MEMBERS = ("command", "x", "y", "z")
 # The kinds of trap and of fork, as puppet.c numbers them.
 NOTE, IGNORE = -1, -2
@@ -76,7 +78,9 @@ def generate(seed):
     for _ in range(rng.randint(0, 5)):
         steps.append(_member_step(rng, members))
     if rng.random() < 0.04:
-        steps.append(rng.choice([["command", "raise", SIGSTOP], ["caller", "send_signal", SIGSTOP]]))
+        steps.append(
+            rng.choice([["command", "raise", SIGSTOP], ["caller", "send_signal", SIGSTOP]])
+        )
     for _ in range(rng.randint(1, 5)):
         steps.append(_any_step(rng, members))
     if rng.random() < 0.7:
@@ -177,7 +181,7 @@ def _rare(rng):
     return shared | rng.choice(
         [
             {"stdout": "PIPE", "memory_limit": FLOOD * 7 // 4, "steps": flood},
-            {"unshare_pid": True, "steps": []},
+            {"unshare_pid": not MACOS, "steps": []},
             {"interrupted_starts": 8, "steps": []},
         ]
     )

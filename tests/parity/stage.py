@@ -79,7 +79,14 @@ class Stage:
             if entry.name in (*MEMBERS, "twin") and entry.is_alive:
                 self._signal(entry.pid, signal.SIGKILL)
                 self._rest(self.times.rest)
+            elif entry.pid == self.child and entry.state == "T" and self._has_sent_stop():
+                self._signal(entry.pid, signal.SIGCONT)
+                self._rest(self.times.rest)
         return [*trace, self._look(None, time.monotonic())]
+
+    def _has_sent_stop(self):
+        """That stops a wrapper in place of its command, and only CONT or KILL undoes it."""
+        return ["caller", "send_signal", signal.SIGSTOP] in self.steps
 
     def _furnish(self):
         namespaces.mount("tmpfs", self.folder)

@@ -22,12 +22,10 @@ fetch_runsc() (
 
 ((EUID == 0)) || die "runsc needs root"
 [[ -n ${RUNSC:-} ]] || provide "$GVISOR" fetch_runsc
-state=$(mktemp -d)
-trap 'rm -rf "$state"' EXIT
 
 # The sandbox sees this machine's files, and what it writes stays in its memory.
 sandboxed() {
-    unshare --net --mount "${RUNSC:-$GVISOR/usr/bin/runsc}" --root "$state" --network none \
+    unshare --net --mount "${RUNSC:-$GVISOR/usr/bin/runsc}" --network none \
         --ignore-cgroups 'do' --cwd "$ROOT" "$@" < <(:) 2>&1 | cat
 }
 

@@ -1,4 +1,4 @@
-"""A Linux that refuses a subreaper, as AWS Lambda does. The supervisor searches for orphans there."""
+"""A Linux that refuses a subreaper, as AWS Lambda does, so that orphans must be searched for."""
 
 import functools
 import itertools

@@ -40,7 +40,7 @@ def untouched(version):
 
 
 def adopted(original, env):
-    """Return, at `env`, a copy of Hermes that `--apply` has changed.
+    """Return, at `env`, a copy of Hermes with the diff that the command prints.
 
     It borrows its dependencies from `original`, and the library from this interpreter.
     """
@@ -54,9 +54,8 @@ def adopted(original, env):
             (install.tree / "_library.pth").write_text(f"{env / 'library'}\n")
             (install.tree / "dependencies.pth").write_text(f"{original.tree}\n")
             _copy_hermes(original.tree, install.tree)
-            command = [sys.executable, "-m", "hermes_procid.adopt", install.tree]
-            printed = _run(*command)
-            _run(*command, "--apply")
+            printed = _run(sys.executable, "-m", "hermes_procid.adopt", install.tree)
+            _run("patch", "-p1", input=printed, cwd=install.tree)
             diff.write_bytes(printed)
     return install
 

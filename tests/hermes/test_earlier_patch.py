@@ -20,6 +20,7 @@ MAIN = "hermes_cli/main.py"
         (STATUS, "process_records.own_marker()", "_own_marker()"),
         ("tools/mcp_tool.py", "exits > 1", "exits > 8"),
         # These two places only gain code, so today's could be added beside the other.
+        (MAIN, 'hasattr(signal, "SIGHUP") and ', ""),
         (MAIN, "if _headless_backend and _backend_pid", "if _backend_pid"),
         ("tui_gateway/server.py", "HERMES_SLASH_WORKER_OWNER", "HERMES_OWNER"),
     ],

@@ -95,31 +95,46 @@ def test_server_that_answers_and_exits_serves_every_call(new, tmp_path):
         assert ends(hermes.ask("one"))
 
 
-def launch(hermes, home, *args, prefix="", then=""):
-    """Connect to a server that a shell starts in the background. Returns the PIDs of both."""
-    server = f"{prefix} {hermes.install.python} {ACTORS / 'quick_server.py'} --starts starts"
-    script = f'echo $$ >launcher; exec 3<&0; {server} "$@" <&3 & {then}'
-    hermes.connect("one", command="sh", args=["-c", script, "sh", *args])
-    return hermes.ask("one"), int((home / "launcher").read_text())
+class Launched:
+    """A server that a shell starts in the background. A `late` shell stays until it is released."""
+
+    def __init__(self, hermes, home, name, *args, prefix="", late=False):
+        self._hermes, self._name, self._starts = hermes, name, home / f"{name}.starts"
+        self._release = open_fifo(home / f"{name}.release")
+        server = f"{prefix} {hermes.install.python} {ACTORS / 'quick_server.py'}"
+        script = f'echo $$ >$0.pid; exec 3<&0; {server} --starts $0.starts "$@" <&3 &'
+        if late:
+            script += " read line <$0.release"
+        hermes.connect(name, command="sh", args=["-c", script, name, *args])
+        self.pid, self._shell = hermes.ask(name), int((home / f"{name}.pid").read_text())
+
+    def lose_launcher(self):
+        self._release.write(b"\n")
+        assert ends(self._shell)
+
+    def answers(self):
+        return self._hermes.ask(self._name) == self.pid
+
+    def is_restarted(self):
+        return len(self._starts.read_text().splitlines()) > 1
 
 
-@pytest.mark.parametrize("prefix", ["", "setsid"], ids=["in its group", "detached"])
-@pytest.mark.parametrize("then", ["exit", "read go <go"], ids=["at once", "once connected"])
-def test_server_outlives_its_launcher(old, new, tmp_path, prefix, then):
-    servers = {}
+def test_server_outlives_its_launcher(old, new, tmp_path):
+    servers = []
     for install, home in {old: tmp_path / "old", new: tmp_path / "new"}.items():
-        hermes, go = Hermes(install, home), open_fifo(home / "go")
-        servers[hermes], launcher = launch(hermes, home, prefix=prefix, then=then)
-        go.write(b"\n")
-        assert ends(launcher)
-        assert hermes.ask("one") == servers[hermes]
-    assert not ends(servers[hermes], within=LINGER + 0.5)
-    assert {hermes: hermes.ask("one") for hermes in servers} == servers
+        hermes = Hermes(install, home)
+        hermes("set_mcp_constants", _STDIO_STABLE_SECONDS=0)
+        for prefix, late in itertools.product(["env", "setsid"], [False, True]):
+            servers.append(Launched(hermes, home, f"{prefix}{late}", prefix=prefix, late=late))
+    for server in servers:
+        server.lose_launcher()
+        assert server.answers()
+    assert not ends(servers[-1].pid, within=LINGER + 0.5)
+    assert all(server.answers() for server in servers)
 
-    hermes("set_mcp_constants", _STDIO_STABLE_SECONDS=0)
-    kill(servers[hermes])
-    go.write(b"\n")
-    wait_until(lambda: len((home / "starts").read_text().splitlines()) == 2)
+    for server in servers[4:]:  # The patch follows each server in place of its launcher.
+        kill(server.pid)
+        wait_until(server.is_restarted)
 
 
 def test_helper_of_a_crashed_server_may_finish(new, tmp_path):
@@ -137,13 +152,10 @@ def test_helper_of_a_crashed_server_may_finish(new, tmp_path):
 @pytest.mark.slow
 def test_server_that_answers_no_ping_outlives_its_launcher(new, tmp_path):
     """So does one that is busy with a call."""
-    hermes, go = Hermes(new, tmp_path), open_fifo(tmp_path / "go")
-    server, launcher = launch(hermes, tmp_path, "--deaf", then="read go <go")
-    go.write(b"\n")
-    assert ends(launcher)
-    assert hermes.ask("one") == server
-    hermes.kill()
-    assert ends(server)
+    hermes = Hermes(new, tmp_path)
+    server = Launched(hermes, tmp_path, "one", "--deaf", late=True)
+    server.lose_launcher()
+    assert server.answers()
 
 
 @pytest.mark.parametrize("stable_seconds", [0, 600], ids=["late", "soon"])

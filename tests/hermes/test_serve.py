@@ -50,6 +50,7 @@ def says_why_it_ended(home):
 def test_only_the_desktops_backend_ends_with_its_parent(version, old, new, tmp_path):
     app, desktop = Hermes(new, tmp_path), {"HERMES_DESKTOP": "1"}
     backend = Backend(app, new, tmp_path / "desktop", 9001, **desktop)
+    backend.wait_until_ready()  # It has compiled the modules, which the others then need not.
     # Each takes seconds to start, and the condition is the same in both versions.
     if version == "0.18.2":
         others = [
@@ -62,7 +63,7 @@ def test_only_the_desktops_backend_ends_with_its_parent(version, old, new, tmp_p
             Backend(app, new, tmp_path / "nohup", 9002, prefix=["nohup"], **desktop),
             Backend(app, new, tmp_path / "not headless", 9003, "dashboard", **web),
         ]
-    for each in (backend, *others):
+    for each in others:
         each.wait_until_ready()
     assert not backend.port_is_free()
 

@@ -9,7 +9,7 @@ import pytest
 
 from support.namespaces import fake_file, shift_btime
 
-from .driving import Hermes, ends, parent_of
+from .driving import ACTORS, Hermes, ends, parent_of
 from .installs import both_versions
 
 pytestmark = pytest.mark.isolated
@@ -75,6 +75,15 @@ def test_server_starts_though_its_environment_would_not_find_the_library(new, tm
     hermes.connect("one", env={"HOME": "/"})
     supervisor = watchdog_of(hermes.ask("one"), hermes)
     assert Path(f"/proc/{supervisor}/exe").resolve().name == "hermes-procid"
+
+
+def test_server_gets_utf_8_where_no_locale_is_set(old, new, tmp_path):
+    """As in Hermes's Docker image. Python would set it for itself, so a shell reports it."""
+    for name, install in {"old": old, "new": new}.items():
+        hermes = Hermes(install, tmp_path / name, LANG="")
+        script = f"locale charmap >charmap; exec {install.python} {ACTORS / 'quick_server.py'}"
+        hermes.connect("one", command="sh", args=["-c", script])
+        assert (tmp_path / name / "charmap").read_text() == "UTF-8\n"
 
 
 @both_versions

@@ -1,6 +1,8 @@
 """The native supervisor takes the place of the script between Hermes and a stdio MCP server."""
 
-from ..edits import Define, Docstring, Rewrite
+import ast
+
+from ..edits import Define, Docstring, InsertAfter, Rewrite, Statement
 from ..plan import Change, Place
 
 _SCRIPT = "tools/mcp_stdio_watchdog.py"
@@ -50,6 +52,12 @@ def _wrap_command_with_watchdog(command: str, args: list) -> tuple[str, list]:
     return supervisor, supervisor_args
 '''
 
+# The script's own interpreter used to export this variable, as Hermes's does.
+_LOCALE = """
+if "LC_CTYPE" in os.environ:  # Where no locale is set, Python asks for UTF-8 by it.
+    env["LC_CTYPE"] = os.environ["LC_CTYPE"]
+"""
+
 _SUPERVISOR = Change(
     [
         Place(
@@ -72,7 +80,12 @@ _SPAWN = Change(
             "_wrap_command_with_watchdog",
             [Rewrite(_WRAPPER)],
             known=["27009813a496", "9bdf90ed34c9"],
-        )
+        ),
+        Place(
+            "tools/mcp_tool.py",
+            "_build_safe_env",
+            [InsertAfter(Statement(ast.For, "_SAFE_ENV_KEYS"), _LOCALE)],
+        ),
     ],
     needs=[_SUPERVISOR],
 )

@@ -11,7 +11,7 @@ use pyo3::prelude::*;
 
 use super::process::parse;
 use super::replies::ReplyLog;
-use crate::process::{Process, channel};
+use crate::process::{Process, keepers};
 use crate::sys::{self, Bell, Lookout, Recipient, Stream};
 
 /// One end of a keeper's channel. It is closed when the last reference goes.
@@ -40,7 +40,7 @@ impl Pipe {
     #[staticmethod]
     fn connect(py: Python<'_>, marker: &str) -> PyResult<Option<Self>> {
         let keeper = Process::new(parse(marker)?, None);
-        Ok(py.detach(|| channel::connect(&keeper))?.map(Self::new).transpose()?)
+        Ok(py.detach(|| keepers::connect(&keeper))?.map(Self::new).transpose()?)
     }
 
     /// After `serve`: whether the keeper has connected, or does so within that time.

@@ -3,8 +3,8 @@
 use pyo3::prelude::*;
 
 use super::convert::Any;
+use crate::model::kinship::Report;
 use crate::model::pid::Pid;
-use crate::process::tree::Report;
 
 /// What `terminate_tree` did: three disjoint lists of PIDs.
 #[pyclass(frozen, eq, hash, module = "hermes_procid")]

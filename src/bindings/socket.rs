@@ -13,7 +13,7 @@ use pyo3::prelude::*;
 
 use super::process::parse;
 use super::replies::ReplyLog;
-use crate::process::{Process, channel};
+use crate::process::{Process, keepers};
 use crate::sys::posix::await_any;
 use crate::sys::{self, Stream, lock};
 
@@ -83,7 +83,7 @@ impl Socket {
     #[staticmethod]
     fn connect(py: Python<'_>, marker: &str) -> PyResult<Option<Self>> {
         let keeper = Process::new(parse(marker)?, None);
-        let stream = py.detach(|| channel::connect(&keeper))?;
+        let stream = py.detach(|| keepers::connect(&keeper))?;
         Ok(stream.map(|stream| Self::new(stream, None)).transpose()?)
     }
 

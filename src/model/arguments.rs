@@ -8,6 +8,7 @@ use std::ffi::{OsStr, OsString};
 use std::time::Duration;
 
 use crate::model::record::{Value, seconds};
+use crate::model::size;
 
 /// Options that take no value.
 const FLAGS: &[&str] = &[
@@ -19,6 +20,7 @@ const FLAGS: &[&str] = &[
     "--alone",
     "--session",
     "--quiet",
+    "--inherits-stdin",
 ];
 
 /// The option whose value is a list of words.
@@ -124,6 +126,13 @@ impl Arguments {
             time.ok_or(format!("{name} must be a number of seconds, 0 or more, not {word:?}"))
         };
         self.option(name).map(read).transpose()
+    }
+
+    /// In bytes.
+    pub fn size(&self, name: &str) -> Result<Option<u64>, String> {
+        let Some(word) = self.option(name) else { return Ok(None) };
+        let bytes = size::parse(&word.to_string_lossy());
+        bytes.map(Some).map_err(|problem| format!("{name} {problem}"))
     }
 
     /// The meaning of the option's value, which is one of the names in `choices`, in any case.

@@ -44,8 +44,9 @@ pub fn is_young(start: Option<u64>, now: u64) -> bool {
 pub const FAST_FORKER: usize = 3;
 
 /// Which descendants are to be ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fence {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Filter {
     Everything,
     Group(Option<Pid>),
     /// `None` is a session whose leader is outside our PID namespace.
@@ -58,7 +59,7 @@ pub enum Fence {
     },
 }
 
-impl Fence {
+impl Filter {
     /// A process whose `status` is hidden is inside only `Everything`.
     pub fn contains(self, status: Option<Status>) -> bool {
         match self {
@@ -78,24 +79,28 @@ pub fn may_be_hung_up(member: Status, callers_group: Option<Pid>) -> bool {
 }
 
 /// How far the ending of one member has come, whether or not its signals could be delivered.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
     /// It appeared during a grace, so it may be helping its parent to clean up.
     Late,
-    /// It was there when the ending began, and has not been told yet.
+    /// It was there when the ending began, and has not been asked to end yet.
     Listed,
     /// It has been asked to end, by us or by its supervisor.
-    Told,
+    Asked,
     Killed,
 }
 
 impl Stage {
+    pub fn has_been_signalled(self) -> bool {
+        matches!(self, Self::Asked | Self::Killed)
+    }
+
     /// `None` for a process that came and went by itself.
     pub fn fate(self, ended: bool) -> Option<Fate> {
         match (ended, self) {
             (false, _) => Some(Fate::Survived),
             (true, Self::Killed) => Some(Fate::Killed),
-            (true, Self::Listed | Self::Told) => Some(Fate::Terminated),
+            (true, Self::Listed | Self::Asked) => Some(Fate::Terminated),
             (true, Self::Late) => None,
         }
     }
@@ -199,17 +204,17 @@ mod tests {
     }
 
     #[test]
-    fn fences() {
-        for (fence, status, inside) in [
-            (Fence::Everything, None, true),
-            (Fence::Group(Pid::new(7)), Some(placed(7, 1)), true),
-            (Fence::Group(Pid::new(7)), Some(placed(8, 7)), false),
-            (Fence::Group(None), None, false),
-            (Fence::Session(Pid::new(7)), Some(placed(8, 7)), true),
-            (Fence::Session(Pid::new(7)), Some(placed(7, 8)), false),
-            (Fence::Session(None), Some(placed(8, 0)), true),
+    fn filters() {
+        for (filter, status, inside) in [
+            (Filter::Everything, None, true),
+            (Filter::Group(Pid::new(7)), Some(placed(7, 1)), true),
+            (Filter::Group(Pid::new(7)), Some(placed(8, 7)), false),
+            (Filter::Group(None), None, false),
+            (Filter::Session(Pid::new(7)), Some(placed(8, 7)), true),
+            (Filter::Session(Pid::new(7)), Some(placed(7, 8)), false),
+            (Filter::Session(None), Some(placed(8, 0)), true),
         ] {
-            assert_eq!(fence.contains(status), inside, "{fence:?} {status:?}");
+            assert_eq!(filter.contains(status), inside, "{filter:?} {status:?}");
         }
     }
 
@@ -222,7 +227,7 @@ mod tests {
     #[test]
     fn each_member_is_in_one_list_at_most() {
         let mut report = Report::default();
-        let stages = [Stage::Late, Stage::Listed, Stage::Told, Stage::Killed];
+        let stages = [Stage::Late, Stage::Listed, Stage::Asked, Stage::Killed];
         for (raw, stage) in (1..).zip(stages) {
             report.add(pid(raw), stage, true);
             report.add(pid(raw + 10), stage, false);

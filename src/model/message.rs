@@ -5,7 +5,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::lifecycle::{Lifecycle, Prospect};
+use crate::model::kinship::Filter;
+use crate::model::lifecycle::{Lifecycle, Opening, StopCause};
 use crate::model::marker::Marker;
 use crate::model::outcome::{Ending, Leftover, Outcome};
 use crate::model::pid::Pid;
@@ -14,13 +15,11 @@ use crate::model::pid::Pid;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Request {
-    /// Cut the command short. With `timeout`, the client's own time is up.
+    /// Cut the command short.
     Stop {
         grace: Option<f64>,
         #[serde(default)]
-        cause: String,
-        #[serde(default)]
-        timeout: bool,
+        cause: StopCause,
     },
     /// The client is about to send TERM or KILL to the command.
     Terminating,
@@ -34,28 +33,19 @@ pub enum Request {
     Take,
     /// The reply is `Outcome`, as soon as there is one.
     Await,
-    /// The reply is `Load`.
-    Measure,
+    /// The reply is `Members`.
+    Members,
     /// The reply is `Wrapper`.
     Identify,
-    /// The client will itself ask the keeper's processes to end. With `only_for`, that holds only if
-    /// the command has that PID. The reply is `Paused`, or `NotYet`.
-    Pause {
-        only_for: Option<Pid>,
-    },
-    /// Ends a pause. With `spared`, what is still alive was left on purpose. `ended` is for the
-    /// outcome. It may be repeated, and the reply is `Prospect`.
-    Resume {
-        spared: bool,
-        grace: f64,
-        ended: Vec<Leftover>,
-    },
+    /// The reply is `Description`.
+    Describe,
+    /// The reply is `Accepted`, or `NotYet` if too many such requests are waiting. A file is passed
+    /// with it, to which the keeper appends a `TreeResult` when it has finished.
+    EndTree(Box<TreeRequest>),
 
     // On Windows alone.
     /// Like `Discard`, for the handle with that number, which the client has put into the keeper.
     DiscardHandle(i32),
-    /// Like `Pause`, but the keeper first sends its processes a console event, where that is safe.
-    AskToEnd,
 
     // From the front alone.
     /// Send that signal to the command's process group.
@@ -99,15 +89,16 @@ pub enum Reply {
         timed_out: bool,
         stays: bool,
     },
-    /// The leftovers' processor time so far, and whether one waits for a processor or a disk.
-    Load {
-        cpu_time: f64,
-        busy: bool,
-    },
+    /// The keeper's own timeout or memory limit has cut the command short.
+    CutShort,
+    /// The live command and its descendants, oldest first.
+    Members(Vec<Marker>),
     /// The other processes of this supervisor.
     Wrapper(Vec<Pid>),
-    Paused(Paused),
-    Prospect(Prospect),
+    Description(Description),
+    Accepted,
+    /// An `EndTree` has come without a file for its result.
+    Refused,
 
     // To the front alone, which stops and continues with the command.
     Stopped(i32),
@@ -130,22 +121,57 @@ pub enum Step {
     Exec,
 }
 
-/// What a client must know in order to end a keeper's processes.
+/// What `terminate_tree` must know about a supervisor in its tree.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Paused {
-    /// The supervisor's other processes. They end by themselves.
+pub struct Description {
+    /// The supervisor's other processes, the front first. They end by themselves.
     pub wrapper: Vec<Pid>,
-    /// The live command, or the leftover that stands for it.
+    /// `None` once it has exited.
     pub command: Option<Pid>,
-    pub has_exited: bool,
-    /// The command's request to end, unless that is TERM.
-    pub stop_signal: Option<i32>,
-    pub grace: f64,
-    /// All that the keeper would end, the command too.
-    pub members: Vec<Marker>,
-    /// Those that have had their request to end already.
-    pub told: Vec<Pid>,
+    /// The leftover that is signalled in the command's place, under `leftovers="wait"`.
+    pub main_leftover: Option<Pid>,
     /// The running `cleanup`, which is to be left alone.
     pub cleanup: Option<Pid>,
+    pub grace: f64,
+    /// It has accepted an `EndTree` that it has not finished.
+    pub is_ending_tree: bool,
+}
+
+/// The part of a `terminate_tree` call that concerns one keeper's processes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TreeRequest {
+    /// Names this keeper in the `TreeResult`, since all the keepers of a call share one file.
+    pub id: usize,
+    /// `None` is the supervisor's own.
+    pub grace: Option<f64>,
+    pub opening: Opening,
+    /// The command alone gets this signal first, in place of the supervisor's own stop signal.
+    pub stop_signal: Option<i32>,
+    /// Only what is inside it is ended.
+    pub filter: Filter,
+    /// Left alone, with their descendants.
+    pub spared: Vec<Marker>,
+    /// Left alone, but their descendants are ended. The caller is one.
+    pub skipped: Vec<Marker>,
+    /// The keeper has processes that are to be left alone, so an ending that is under way must not
+    /// be hurried.
+    pub has_exceptions: bool,
+    /// These have had their request to end from the caller.
+    pub term_sent: Vec<Pid>,
+    /// The keeper is itself in the tree, and is to exit as soon as it can.
+    pub leave: bool,
+    /// On Windows, the number of the result file's handle, which the client has put into the keeper.
+    pub handle: Option<i32>,
+}
+
+/// What a keeper has done about a `TreeRequest`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TreeResult {
+    pub id: usize,
+    /// Each process that it has ended or given up since the request, the command too.
+    pub fates: Vec<Leftover>,
+    /// The keeper still has something to keep, so it is no use waiting for its exit.
+    pub keeper_stays: bool,
+    pub front_stays: bool,
 }

@@ -28,12 +28,11 @@ impl Ending {
         }
     }
 
-    /// Whether a signal ended the process, or it says so as a shell does for HUP, INT and TERM. On
-    /// Windows a crash or Ctrl+C gives an NTSTATUS error code, whose top four bits are 0xC.
-    pub fn is_interruption(self) -> bool {
+    /// As a shell has it: a death by a signal is 128 plus its number.
+    pub fn exit_code(self) -> i32 {
         match self {
-            Self::Exited(code) => matches!(code, 129 | 130 | 143) || code >> 28 == -4,
-            Self::Signalled(_) => true,
+            Self::Exited(code) => code,
+            Self::Signalled(signal) => 128 + signal,
         }
     }
 }
@@ -47,6 +46,8 @@ pub enum Reason {
     Timeout,
     Stopped,
     OwnerGone,
+    MemoryLimit,
+    OutputLimit,
 }
 
 /// A process that outlived the command.
@@ -77,18 +78,15 @@ impl Outcome {
         let leftover_count = leftovers.len();
         leftovers.sort_by_key(|leftover| birth_order(&leftover.marker));
         leftovers.truncate(MOST_LISTED);
-        let (returncode, (cleanup_returncode, cpu_time, max_rss)) =
-            (ending.returncode(), Default::default());
-        let version = 1;
         Self {
-            version,
+            version: 1,
             reason,
-            returncode,
+            returncode: ending.returncode(),
             leftovers,
             leftover_count,
-            cleanup_returncode,
-            cpu_time,
-            max_rss,
+            cleanup_returncode: None,
+            cpu_time: 0.0,
+            max_rss: 0,
         }
     }
 }
@@ -119,18 +117,14 @@ mod tests {
     #[test]
     fn endings() {
         const CRASH: i32 = 0xC000_0005_u32.cast_signed();
-        for (ending, returncode, is_interruption) in [
-            (Ending::Exited(0), 0, false),
-            (Ending::Exited(131), 131, false),
-            (Ending::Exited(129), 129, true),
-            (Ending::Exited(130), 130, true),
-            (Ending::Exited(143), 143, true),
-            (Ending::Exited(-1), 0xFFFF_FFFF, false),
-            (Ending::Exited(CRASH), 0xC000_0005, true),
-            (Ending::Signalled(11), -11, true),
+        for (ending, returncode, exit_code) in [
+            (Ending::Exited(0), 0, 0),
+            (Ending::Exited(131), 131, 131),
+            (Ending::Exited(-1), 0xFFFF_FFFF, -1),
+            (Ending::Exited(CRASH), 0xC000_0005, CRASH),
+            (Ending::Signalled(11), -11, 139),
         ] {
-            assert_eq!(ending.returncode(), returncode);
-            assert_eq!(ending.is_interruption(), is_interruption, "{ending:?}");
+            assert_eq!((ending.returncode(), ending.exit_code()), (returncode, exit_code));
         }
     }
 

@@ -22,6 +22,8 @@ pub const TIMED_OUT: i32 = 124;
 pub const OWN_FAILURE: i32 = 125;
 pub const NOT_EXECUTABLE: i32 = 126;
 pub const NOT_FOUND: i32 = 127;
+/// That of a process that was ended by KILL.
+pub const OVER_MEMORY: i32 = 137;
 /// That of a process that was ended by TERM.
 pub const OWNER_GONE: i32 = 143;
 
@@ -55,9 +57,10 @@ impl Mode {
             Self::Supervise => &["--scope", "--launcher"],
             Self::Run => &[
                 "--no-owner", "--stop-signal", "--leftovers", "--spare-detached", "--timeout",
-                "--pidfile", "--outcome-file", CLEANUP,
+                "--max-memory", "--pidfile", "--outcome-file", CLEANUP,
                 CLEANUP_END, "--executable", "--channel", "--alone", "--session", "--group",
-                "--front", "--keeper", "--forked", "--close", "--quiet",
+                "--front", "--keeper", "--forked", "--close", "--quiet", "--inherits-stdin",
+                "--callers-peak",
             ],
         };
         Arguments::parse(words, &[&shared, own].concat(), true)

@@ -1,44 +1,53 @@
-//! One end of the channel between a keeper and a client. It never blocks and drops nothing.
+//! One end of the channel between a keeper and a client. It never blocks.
 
-use std::collections::{BTreeSet, VecDeque};
-use std::io::{self, ErrorKind};
+use std::collections::VecDeque;
+use std::io::ErrorKind;
 use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::model::facts::Status;
-use crate::model::message::{Reply, Request};
-use crate::model::pid::Pid;
 use crate::process::wait::Deadline;
-use crate::process::{Process, Relative};
-use crate::sys::{self, Stream, unless_refused};
-
-/// How long a keeper has for a reply. One that takes longer is frozen, and counts as unreachable.
-const REPLY_PATIENCE: Duration = Duration::from_secs(5);
-
-/// A keeper that is silent for this long may have been stopped.
-const SILENCE: Duration = Duration::from_millis(5);
+use crate::sys::Stream;
 
 /// How often a client that waits for a reply tries to send the rest of a long request.
 const FLUSH_INTERVAL: Duration = Duration::from_millis(1);
 
 pub struct Channel {
     pub stream: Stream,
-    unread: Vec<u8>,
+    /// Whole lines that have arrived, oldest first.
+    lines: VecDeque<Vec<u8>>,
+    /// The beginning of the next line.
+    unfinished: Vec<u8>,
     /// What the stream had no room for.
     unsent: VecDeque<u8>,
     closed: bool,
 }
 
+/// A message as it is sent.
+pub fn line_of(message: &impl Serialize) -> Vec<u8> {
+    let mut line = serde_json::to_vec(message).expect("every message has a JSON form");
+    line.push(b'\n');
+    line
+}
+
 impl Channel {
     pub fn new(stream: Stream) -> Self {
-        Self { stream, unread: Vec::new(), unsent: VecDeque::new(), closed: false }
+        Self {
+            stream,
+            lines: VecDeque::new(),
+            unfinished: Vec::new(),
+            unsent: VecDeque::new(),
+            closed: false,
+        }
     }
 
     pub fn send(&mut self, message: &impl Serialize) {
-        self.unsent.extend(serde_json::to_vec(message).expect("every message has a JSON form"));
-        self.unsent.push_back(b'\n');
+        self.send_bytes(&line_of(message));
+    }
+
+    pub fn send_bytes(&mut self, bytes: &[u8]) {
+        self.unsent.extend(bytes);
         self.flush();
     }
 
@@ -57,22 +66,53 @@ impl Channel {
         !self.unsent.is_empty()
     }
 
-    /// The next message that has arrived. A line that is no `T` is skipped.
+    pub fn unsent_length(&self) -> usize {
+        self.unsent.len()
+    }
+
+    pub fn unfinished_length(&self) -> usize {
+        self.unfinished.len()
+    }
+
+    /// Takes one piece of what has arrived from the stream. Returns whether there was one.
+    pub fn read_piece(&mut self) -> bool {
+        let mut buffer = [0; 4096];
+        let count = match self.stream.receive(&mut buffer) {
+            Ok(count @ 1..) => count,
+            Err(error) if error.kind() == ErrorKind::WouldBlock => return false,
+            Ok(0) | Err(_) => {
+                self.closed = true;
+                return false;
+            }
+        };
+        for part in buffer[..count].split_inclusive(|byte| *byte == b'\n') {
+            self.unfinished.extend(part);
+            if part.ends_with(b"\n") {
+                self.lines.push_back(std::mem::take(&mut self.unfinished));
+            }
+        }
+        true
+    }
+
+    /// The next message among the pieces that have been read. A line that is no `T` is skipped.
+    pub fn next_message<T: DeserializeOwned>(&mut self) -> Option<T> {
+        while let Some(line) = self.lines.pop_front() {
+            if let Ok(message) = serde_json::from_slice(&line) {
+                return Some(message);
+            }
+        }
+        None
+    }
+
+    /// The next message that has arrived.
     pub fn receive<T: DeserializeOwned>(&mut self) -> Option<T> {
         loop {
-            while let Some(end) = self.unread.iter().position(|byte| *byte == b'\n') {
-                if let Ok(message) = serde_json::from_slice(self.unread.drain(..=end).as_slice()) {
-                    return Some(message);
-                }
+            if let Some(message) = self.next_message() {
+                return Some(message);
             }
-            let mut buffer = [0; 4096];
-            match self.stream.receive(&mut buffer) {
-                Ok(count @ 1..) => self.unread.extend(&buffer[..count]),
-                Err(error) if error.kind() == ErrorKind::WouldBlock => return None,
-                _ => {
-                    self.closed = true;
-                    return None;
-                }
+            let has_more = self.read_piece();
+            if !has_more {
+                return None;
             }
         }
     }
@@ -84,9 +124,13 @@ impl Channel {
         pick: impl Fn(T) -> Option<U>,
     ) -> Option<U> {
         loop {
-            let picked = std::iter::from_fn(|| self.receive()).find_map(&pick);
-            if picked.is_some() || self.closed || deadline.has_passed() {
-                return picked;
+            while let Some(message) = self.receive() {
+                if let Some(picked) = pick(message) {
+                    return Some(picked);
+                }
+            }
+            if self.closed || deadline.has_passed() {
+                return None;
             }
             self.flush();
             let until =
@@ -95,57 +139,8 @@ impl Channel {
         }
     }
 
-    /// Whether `receive` has met the EOF.
+    /// Whether a read has met the EOF.
     pub fn has_closed(&self) -> bool {
         self.closed
     }
-}
-
-/// A connection to that process, if it is a keeper that can be reached.
-pub fn connect(process: &Process) -> io::Result<Option<Stream>> {
-    Ok(unless_refused(process.read(Stream::connect))?.flatten().flatten())
-}
-
-/// Makes one request of a keeper, and waits for the reply. `None` if the process is no keeper, or
-/// cannot be reached. A keeper that is stopped is continued.
-pub fn ask(process: &Process, request: Request) -> io::Result<Option<Reply>> {
-    let Some(stream) = connect(process)? else { return Ok(None) };
-    Ok(exchange(stream, request, || {
-        if cfg!(unix) && process.is_stopped() {
-            let _tried_again_soon = process.signal(sys::CONT);
-        }
-        true
-    }))
-}
-
-/// A keeper can be stopped at any moment, so `keep_waiting` is called again and again while it is
-/// silent.
-fn exchange(stream: Stream, request: Request, keep_waiting: impl Fn() -> bool) -> Option<Reply> {
-    let (mut channel, limit) = (Channel::new(stream), Deadline::after(REPLY_PATIENCE));
-    channel.send(&request);
-    loop {
-        let reply = channel.await_message(limit.or_after(SILENCE), |reply| match reply {
-            Reply::Cleaning | Reply::Ready | Reply::Outcome { .. } => None,
-            answer => Some(answer),
-        });
-        if reply.is_some() || channel.has_closed() || limit.has_passed() || !keep_waiting() {
-            return reply;
-        }
-    }
-}
-
-/// Takes the processes of our supervisors out of `processes`. It sends no signal.
-pub fn remove_supervisors(processes: &mut Vec<Relative>) -> io::Result<()> {
-    let mut ours = BTreeSet::<Pid>::new();
-    for (process, status) in processes.iter() {
-        let Some(Status { may_be_keeper: true, .. }) = *status else { continue };
-        let Some(stream) = connect(process)? else { continue };
-        ours.insert(process.pid());
-        let reply = exchange(stream, Request::Identify, || !process.is_stopped());
-        if let Some(Reply::Wrapper(pids)) = reply {
-            ours.extend(pids);
-        }
-    }
-    processes.retain(|(process, _)| !ours.contains(&process.pid()));
-    Ok(())
 }

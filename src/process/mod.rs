@@ -3,6 +3,7 @@
 pub mod channel;
 pub mod error;
 pub mod identity;
+pub mod keepers;
 pub mod memory;
 pub mod owner;
 pub mod pid_file;

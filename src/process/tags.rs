@@ -11,7 +11,7 @@ use crate::model::pid::Pid;
 use crate::model::record::Value;
 use crate::model::verdict::State;
 use crate::process::identity::check_alone;
-use crate::process::{Process, channel};
+use crate::process::{Process, keepers};
 use crate::sys::{self, unless_refused};
 
 /// The tag is hashed, since a shell drops a variable whose name is no identifier, and Windows
@@ -50,7 +50,7 @@ pub fn find(name: &str, orphaned: bool) -> io::Result<Vec<Process>> {
             found.push((process, status));
         }
     }
-    channel::remove_supervisors(&mut found)?;
+    keepers::remove_supervisors(&mut found)?;
     found.sort_by_key(|(process, _)| birth_order(&process.marker));
     Ok(found.into_iter().map(|(process, _)| process).collect())
 }

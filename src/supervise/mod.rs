@@ -1,34 +1,36 @@
 //! Runs a command, and ends what it has started when that is no longer wanted.
 //!
 //! `model::lifecycle` decides what happens when. Each system has a keeper, whose loop turns what it
-//! observes into events and carries out the actions. desk.rs is the part that all keepers share.
+//! observes into events and carries out the actions. The files here are what all keepers share.
+//!
+//! | File | Job |
+//! |---|---|
+//! | plan.rs | What the command line asks for |
+//! | warnings.rs | What a supervisor writes to stderr |
+//! | start.rs, outcome_file.rs | What comes before the command, and the file that comes after it |
+//! | clients.rs | The connections to the keeper, and their limits |
+//! | ledger.rs | What has become of the processes that the keeper has ended |
+//! | tree_requests.rs | The requests of `terminate_tree`, from their arrival to their results |
+//! | keeper_core.rs | The lifecycle, fed with the clients' requests, and the replies to those |
+#![deny(clippy::disallowed_methods, clippy::needless_bitwise_bool, clippy::match_bool)]
 
-mod desk;
+mod clients;
+mod keeper_core;
+mod ledger;
 mod outcome_file;
 pub mod plan;
 #[cfg(unix)]
 mod posix;
 mod start;
+mod tree_requests;
+mod warnings;
 #[cfg(windows)]
 mod windows;
 
-use std::fmt::Display;
-
 pub use crate::model::supervisor::OWN_FAILURE;
-use crate::sys;
 pub use plan::Plan;
 #[cfg(unix)]
 pub use posix::run;
+pub use warnings::fail;
 #[cfg(windows)]
 pub use windows::run;
-
-/// What stderr has no room for is dropped, since its reader may be waiting for us.
-fn warn(message: impl Display) {
-    let _ = sys::write_stderr(format!("hermes-procid: {message}\n").as_bytes());
-}
-
-/// Says why, and returns the status.
-pub fn fail(status: i32, why: impl Display) -> i32 {
-    warn(why);
-    status
-}

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
-use super::warn;
+use super::warnings::warn;
 use crate::model::outcome::Outcome;
 use crate::model::pid::Pid;
 use crate::sys::outwait_readers;

@@ -3,13 +3,13 @@
 use std::ffi::OsString;
 use std::path::{self, PathBuf};
 
-use crate::model::arguments::{Arguments, CLEANUP};
+use crate::model::arguments::{Arguments, CLEANUP, value};
 use crate::model::lifecycle::Rules;
 use crate::model::pid::Pid;
 use crate::model::record::Value;
 use crate::model::supervisor::{DEFAULT_GRACE, DEFAULT_LINGER, Leftovers, Mode, Scope};
 use crate::process::owner::OwnerSpec;
-use crate::sys;
+use crate::sys::{self, StreamKind};
 
 #[derive(Debug)]
 #[cfg_attr(windows, expect(dead_code, reason = "Windows has no sessions and no fork"))]
@@ -22,6 +22,8 @@ pub struct Plan {
 
     // The rest is for `Mode::Run`.
     pub stop_signal: i32,
+    /// In bytes.
+    pub max_memory: Option<u64>,
     pub pidfile: Option<PathBuf>,
     pub outcome_file: Option<PathBuf>,
     /// Empty if there is none.
@@ -34,8 +36,10 @@ pub struct Plan {
     pub channel: Option<i32>,
     /// A descriptor that only served to start us.
     pub close: Option<i32>,
-    /// Only the owner reads stderr, and we have nothing to say while it lives.
+    /// Stderr is not one that the owner holds anyway, so we let go of it as soon as we can.
     pub is_quiet: bool,
+    /// With a `preexec_fn`, the caller's peak memory in bytes. Otherwise 0.
+    pub callers_peak: u64,
     /// This process is the keeper, and there is no front.
     pub is_alone: bool,
     /// The command is to lead a new session.
@@ -64,7 +68,9 @@ impl Plan {
             linger: arguments.seconds("--linger")?.unwrap_or(DEFAULT_LINGER),
             timeout: arguments.seconds("--timeout")?,
             has_cleanup: arguments.has(CLEANUP),
-            is_launcher: arguments.has("--launcher"),
+            has_front: !arguments.has("--alone"),
+            stdin_ends_with_owner: stdin_ends_with_owner(arguments),
+            waits_after_success: arguments.has("--launcher"),
         };
         // A keeper that stays with leftovers lets go of its working directory.
         let path = |name| {
@@ -81,6 +87,7 @@ impl Plan {
             owner: owner(mode, arguments)?,
             scope: Scope::of(arguments)?,
             stop_signal: stop_signal(arguments)?.unwrap_or(sys::TERM),
+            max_memory: arguments.size("--max-memory")?,
             pidfile: path("--pidfile")?,
             outcome_file: path("--outcome-file")?,
             cleanup: arguments.all(CLEANUP).map(OsString::from).collect(),
@@ -88,13 +95,26 @@ impl Plan {
             channel: arguments.value("--channel").number().map(|fd| fd as i32),
             close: arguments.value("--close").number().map(|fd| fd as i32),
             is_quiet: arguments.has("--quiet"),
+            callers_peak: arguments.size("--callers-peak")?.unwrap_or(0),
             is_alone: arguments.has("--alone"),
             new_session: arguments.has("--session"),
-            group: arguments.has("--group").then(|| arguments.value("--group").pid()),
+            group: arguments.option("--group").map(|group| value(group).pid()),
             front: link("--front"),
             keeper: link("--keeper"),
             forked: link("--forked"),
         })
+    }
+}
+
+/// `Popen` knows whether it has made the command's stdin. The wrapper can only tell its kind.
+fn stdin_ends_with_owner(arguments: &Arguments) -> bool {
+    if arguments.has("--inherits-stdin") {
+        return false;
+    }
+    match sys::stdin_kind() {
+        StreamKind::PipeOrSocket => true,
+        StreamKind::Terminal => arguments.has("--channel"),
+        StreamKind::Other => false,
     }
 }
 

@@ -3,12 +3,12 @@
 use std::io;
 
 use super::outcome_file;
-use super::{Plan, fail, warn};
+use super::plan::Plan;
+use super::warnings::{fail, quoted, status_for, warn};
 use crate::model::message::{Reply, Step};
 use crate::model::outcome::{Ending, Outcome, Reason};
 use crate::model::pid::Pid;
-use crate::model::record::shortened;
-use crate::model::supervisor::{Mode, NOT_EXECUTABLE, NOT_FOUND, OWN_FAILURE, OWNER_GONE};
+use crate::model::supervisor::{Mode, OWN_FAILURE, OWNER_GONE};
 use crate::process::channel::Channel;
 use crate::process::identity::child_marker;
 use crate::process::owner::{Lookup, OwnerSpec, Subject};
@@ -40,7 +40,9 @@ pub fn prepare(
 fn without_owner(plan: &Plan, caller: &mut Option<Channel>) -> i32 {
     let status = Ending::Exited(OWNER_GONE);
     let outcome = Outcome::new(Reason::OwnerGone, status, Vec::new());
-    plan.outcome_file.iter().for_each(|path| outcome_file::write(path, &outcome));
+    if let Some(path) = &plan.outcome_file {
+        outcome_file::write(path, &outcome);
+    }
     if let (Some(caller), Ok(marker)) = (caller, child_marker(Pid::current())) {
         caller.send(&Reply::Started { command: marker, keeper: marker });
         caller.send(&Reply::Outcome { outcome, status, timed_out: false, stays: false });
@@ -75,15 +77,9 @@ impl Failure {
             (None, Step::OutcomeFile, Some(path)) => {
                 warn(format_args!("cannot use the outcome file {}: {error}", path.display()));
             }
-            _ => {
-                let name = shortened(format_args!("{:?}", plan.command[0]), 200);
-                warn(format_args!("cannot run {name}: {error}"));
-            }
+            _ => warn(format_args!("cannot run {}: {error}", quoted(&plan.command[0]))),
         }
-        match error.kind() {
-            _ if step != Step::Exec && plan.rules.mode == Mode::Run => OWN_FAILURE,
-            io::ErrorKind::NotFound => NOT_FOUND,
-            _ => NOT_EXECUTABLE,
-        }
+        let is_our_failure = step != Step::Exec && plan.rules.mode == Mode::Run;
+        if is_our_failure { OWN_FAILURE } else { status_for(&error) }
     }
 }

@@ -62,6 +62,8 @@
 //! | `keeps_others_from_deleting(&Path) -> bool` | Whether a folder may protect our files from other users. |
 //! | `outwait_readers(attempt)` | For a rename or a delete, which a reader blocks on Windows. |
 //! | `write_stderr(&[u8]) -> Result<usize>` | As much as it takes without blocking. |
+//! | `stdin_kind()`, `stderr_kind() -> StreamKind` | What that stream leads to. |
+//! | `release_stderr()` | Lets go of it. Later writes go nowhere. |
 //! | `fork_count() -> u64` | Differs in a forked child. |
 //! | `with_signals_blocked(FnOnce() -> T) -> T` | In this thread, and threads that it starts. |
 //! | `start_thread(Builder, FnOnce()) -> Result<JoinHandle>` | Gets no signal, and harms no fork. |
@@ -70,7 +72,7 @@
 #[cfg(unix)]
 pub mod posix;
 #[cfg(unix)]
-pub use posix::descriptors::write_stderr;
+pub use posix::descriptors::{release_stderr, stderr_kind, stdin_kind, write_stderr};
 #[cfg(unix)]
 pub use posix::lock_file::{keeps_others_from_deleting, let_everyone_read};
 #[cfg(unix)]
@@ -115,8 +117,11 @@ mod doubt;
 mod exit;
 pub mod parse;
 mod per_process;
+pub mod scratch_file;
+mod stream_kind;
 mod sync;
 pub use doubt::{Doubt, unless_refused};
 pub use exit::{ExitHold, force_exit, hold_exit};
 pub use per_process::PerProcess;
+pub use stream_kind::StreamKind;
 pub use sync::lock;

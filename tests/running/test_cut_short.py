@@ -221,15 +221,20 @@ def test_if_the_keeper_is_killed_the_front_does_the_rest_and_nothing_twice(tmp_p
                 wait_until(lambda: not state(keeper))
 
         reach("running")
-        sleeper.kill()
-        assert family.hear() == ("a", "term")
-        reach("stopping")
-        family.tell(7)
+        if when != "running":
+            sleeper.kill()
+            assert family.hear() == ("a", "term")
+            reach("stopping")
+        # A command that still runs dies with its keeper.
+        has_died = when in ("running", "stopping")
+        if not has_died:
+            family.tell(7)
         assert family.hear() == ("a/b", "term")
         reach("in the grace")
         with open(fifo, "w"):
             reach("cleaning")
-        assert (family.popen.wait(), family.drain()) == (7, ["a", "a/b"])
+        assert family.popen.wait() == (-signal.SIGKILL if has_died else 7)
+        assert family.drain() == ["a"] * (when != "running") + ["a/b"]
         assert (tmp_path / "log").read_text() == "ran\n"
 
 

@@ -1,5 +1,6 @@
 """What becomes of the processes that a command leaves when it exits by itself."""
 
+import functools
 import os
 import signal
 import subprocess
@@ -91,11 +92,32 @@ def test_stop_ends_what_was_kept_even_if_the_keeper_has_been_killed_since():
         assert (family.popen.stop(), family.fates()) == (0, {"a/b": "terminated"})
 
 
-@pytest.mark.parametrize("status", [129, 130, 143, 131])
-def test_a_status_that_tells_of_a_signal_ends_everything(status):
-    with Kept("a=listen", "a/b=setsid", linger=FOREVER) as family:
+@pytest.mark.parametrize("assigned", [False, True], ids=["Popen", "the wrapper"])
+@pytest.mark.parametrize("status", [1, 129, 130, 143])
+def test_an_exit_code_ends_nothing_but_130_under_the_wrapper(status, assigned):
+    with Kept("a=listen", "a/b=setsid", linger=FOREVER, assigned=assigned) as family:
         family.tell(status)
-        assert (family.popen.wait(), family.living()) == (status, ["a/b"] * (status == 131))
+        is_ctrl_c = assigned and status == 130
+        assert (family.popen.wait(), family.living()) == (status, ["a/b"] * (not is_ctrl_c))
+
+
+@pytest.mark.posix("signals")
+@pytest.mark.parametrize(("name", "living"), [("SIGPIPE", ["a/b"]), ("SIGUSR1", [])])
+def test_a_death_by_any_signal_but_pipe_ends_everything(name, living):
+    wrap = lambda argv: ["sh", "-c", '"$@" & exec sleep 600', "sh", *argv]  # noqa: E731
+    with Kept("a/b=setsid", wrap=wrap, linger=FOREVER) as family:
+        os.kill(family.popen.pid, number := getattr(signal, name))
+        assert (family.popen.wait(), family.living()) == (-number, living)
+
+
+@pytest.mark.posix("HUP")
+def test_129_ends_everything_after_a_hangup_to_the_wrapper():
+    script = 'trap "exit 129" HUP; "$@" & wait'
+    wrap = lambda argv: contained(["sh", "-c", script, "sh", *argv], linger=FOREVER)  # noqa: E731
+    hears = functools.partial(signal.signal, signal.SIGHUP, signal.SIG_DFL)
+    with Family("a=setsid", wrap=wrap, preexec_fn=hears) as family:
+        family.popen.send_signal(signal.SIGHUP)
+        assert (family.popen.wait(), family.living()) == (129, [])
 
 
 def test_under_end_they_get_the_linger_and_are_then_ended():

@@ -123,7 +123,9 @@ def test_the_time_and_the_memory_are_those_of_the_whole_tree(is_orphan):
 def test_check_raises_if_the_owner_has_gone_though_the_status_is_0(sleeper):
     code = f"import hermes_procid as hp; hp.Process({sleeper.pid}).terminate_tree(0)"
     with pytest.raises(subprocess.CalledProcessError) as raised:
-        run([sys.executable, "-c", code], owner=process_marker(sleeper.pid), check=True, linger=600)
+        # With a pipe for its stdin, it is no launcher.
+        options = {"owner": process_marker(sleeper.pid), "linger": 600, "input": b""}
+        run([sys.executable, "-c", code], check=True, **options)
     assert (raised.value.returncode, raised.value.outcome.reason) == (0, "owner_gone")
 
 

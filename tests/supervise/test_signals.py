@@ -107,7 +107,7 @@ def test_a_shortage_that_lasts_is_named_on_stderr():
     ) as family:
         starve(family)
         family.popen.terminate()
-        assert b"Too many open files" in family.popen.stderr.readline()
+        assert b"(os error 24)" in family.popen.stderr.readline()
         assert (family.popen.wait(), family.living()) == (143, ["a/b"])
 
 

@@ -1,135 +1,82 @@
-//! One round of signals: list the tree, and send each member what it is due.
+//! One round of signals: send each member what it is due.
 
 use std::io;
-use std::time::{Duration, Instant};
 
-use super::roster::{Member, Role, Roster};
+use super::member::{Life, Member, Role};
+use super::members::{GracePeriod, Members};
 use super::stops::Stops;
-use crate::model::kinship::{self, FAST_FORKER, Fence, Stage};
+use crate::model::kinship::{self, Stage};
+use crate::model::lifecycle::Opening;
 use crate::model::pid::Pid;
 use crate::process::wait::Deadline;
-use crate::sys::{self, Family, unless_refused};
+use crate::sys::{self, Family};
 
-/// Members that are asked to end together, and share a grace.
+/// What a round has met.
 #[derive(Default)]
-pub struct Wave {
-    /// The member that has a stop signal, and must end before this wave is asked.
-    pub leader: Option<usize>,
-    is_open: bool,
-    /// `None` until all have been asked.
-    pub grace_ends: Option<Deadline>,
+pub struct Round {
+    pub has_signalled: bool,
+    /// A member was forking fast when it was signalled.
+    pub has_met_a_forker: bool,
 }
 
-impl Member {
-    /// Whether it was delivered. `None` if we may not signal it.
-    fn signal(&mut self, signal: i32) -> io::Result<Option<bool>> {
-        #[cfg(windows)]
-        self.keep_pid(signal)?;
-        unless_refused(self.process.signal(signal))
+impl Members<'_> {
+    fn may_open(&self, period: &GracePeriod) -> bool {
+        !period.leader.is_some_and(|leader| self.list[leader].is_pending())
     }
 
-    fn is_stopped(&self) -> bool {
-        self.status.is_some_and(|status| status.stopped)
-    }
-
-    /// The status is corrected here, since no walk reads it again once the member is an orphan.
-    fn resume(&mut self) -> io::Result<()> {
-        self.signal(sys::CONT)?;
-        self.status.iter_mut().for_each(|status| status.stopped = false);
-        Ok(())
-    }
-}
-
-impl Roster<'_> {
-    /// Notes that the processes inside `fence` have had TERM, so that none gets it twice.
-    pub fn assume_told(&mut self, fence: Fence) {
-        self.already_told = Some(fence);
-    }
-
-    /// Those that have been asked to end.
-    pub fn told(&self) -> impl Iterator<Item = Pid> {
-        self.pending().filter(|it| it.stage >= Stage::Told).map(|member| member.process.pid())
-    }
-
-    /// Whether anyone has been asked to end.
-    pub fn has_begun(&self) -> bool {
-        self.already_told.is_some() || self.members.iter().any(|member| member.stage >= Stage::Told)
-    }
-
-    /// Lets no grace last longer than `grace` from now.
-    pub fn hurry(&mut self, grace: Duration) {
-        self.target.grace = Some(self.grace().min(grace));
-        let ends = self.waves.iter_mut().filter_map(|wave| wave.grace_ends.as_mut());
-        ends.for_each(|ends| *ends = ends.or_after(grace));
-    }
-
-    /// Has the member alone get `signal` and a grace, before its descendants are asked to end. The
-    /// first signal that it is given stands.
-    pub(super) fn end_first(&mut self, at: usize, signal: i32) {
-        let member = &mut self.members[at];
-        if member.leads.is_none() {
-            (member.stop_signal, member.leads) = (Some(signal), Some(self.waves.len()));
-            self.waves.push(Wave { leader: Some(at), ..Wave::default() });
-        }
-    }
-
-    fn may_open(&self, wave: &Wave) -> bool {
-        !wave.leader.is_some_and(|leader| self.members[leader].is_pending())
+    pub fn is_grace_over(&self, member: &Member) -> bool {
+        self.periods[member.period].ends.is_some_and(Deadline::has_passed)
     }
 
     /// The stage that the member is to be brought to now.
     fn due(&self, member: &Member) -> Option<Stage> {
-        let wave = &self.waves[member.wave];
-        let stage = match member.stage {
-            _ if member.role != Role::Plain || !member.is_pending() || !wave.is_open => {
-                return None;
-            }
-            Stage::Listed => Stage::Told,
-            _ if wave.grace_ends.is_some_and(Deadline::has_passed) => Stage::Killed,
-            _ => return None,
-        };
-        Some(stage).filter(|stage| member.stage < *stage)
+        if member.role != Role::Plain
+            || !member.is_pending()
+            || !self.periods[member.period].is_open
+        {
+            return None;
+        }
+        match member.stage {
+            Stage::Listed if self.target.opening == Opening::Kill => Some(Stage::Killed),
+            Stage::Listed => Some(Stage::Asked),
+            Stage::Late | Stage::Asked if self.is_grace_over(member) => Some(Stage::Killed),
+            Stage::Late | Stage::Asked | Stage::Killed => None,
+        }
     }
 
-    pub(super) fn has_signals_due(&self) -> bool {
-        self.waves.iter().any(|wave| wave.grace_ends.is_none() && self.may_open(wave))
-            || self.members.iter().any(|member| self.due(member).is_some())
+    pub fn has_signals_due(&self) -> bool {
+        self.periods.iter().any(|period| period.ends.is_none() && self.may_open(period))
+            || self.list.iter().any(|member| self.due(member).is_some())
     }
 
-    pub(super) fn send_round(&mut self) -> io::Result<()> {
-        // With signals blocked, no handler runs in this thread while a member is stopped.
-        sys::with_signals_blocked(|| {
-            let mut stops = if self.target.adopts { None } else { Stops::new() };
-            self.walk(stops.as_mut())?;
-            for at in 0..self.waves.len() {
-                self.waves[at].is_open |= self.may_open(&self.waves[at]);
-            }
-            // A stopped member whose group is orphaned by its parent's end would bring HUP on the
-            // whole group. So such members are signalled and continued before their parents.
-            let (group, mut family) = (sys::own_group(), Family::default());
-            for at in (0..self.members.len()).rev() {
-                let member = &self.members[at];
-                if member.status.is_some_and(|status| kinship::may_be_hung_up(status, group))
-                    && (member.is_stopped() || is_held(&stops, member))
-                {
-                    self.send_to(at, &mut family, &mut stops)?;
-                    stops.iter_mut().for_each(|stops| stops.release(&self.members[at].process));
+    /// Call it straight after a walk. The fast forkers go on only when `stops` is dropped.
+    pub fn send_round(&mut self, stops: &mut Option<Stops>) -> io::Result<Round> {
+        for at in 0..self.periods.len() {
+            self.periods[at].is_open |= self.may_open(&self.periods[at]);
+        }
+        let mut round = Round::default();
+        let mut family = Family::default();
+        // A stopped member whose group is orphaned by its parent's end would bring HUP on the
+        // whole group. So such members are signalled and continued before their parents.
+        let group = sys::own_group();
+        for at in (0..self.list.len()).rev() {
+            let member = &self.list[at];
+            if member.status.is_some_and(|status| kinship::may_be_hung_up(status, group))
+                && (member.is_stopped() || is_held(stops, member))
+            {
+                self.send_to(at, &mut family, stops, &mut round)?;
+                if let Some(stops) = stops {
+                    stops.release(&self.list[at].process);
                 }
             }
-            // Otherwise parents go first, or they would replace a child that has ended. The fast
-            // forkers go on only when all have been signalled, as `stops` is dropped.
-            let mut at = 0;
-            while at < self.members.len() {
-                self.send_to(at, &mut family, &mut stops)?;
-                at += 1;
-            }
-            io::Result::Ok(())
-        })?;
-        let grace_ends = Deadline::after(self.grace());
-        for wave in self.waves.iter_mut().filter(|wave| wave.is_open) {
-            wave.grace_ends.get_or_insert(grace_ends);
         }
-        Ok(())
+        // Otherwise parents go first, or they would replace a child that has ended.
+        let mut at = 0;
+        while at < self.list.len() {
+            self.send_to(at, &mut family, stops, &mut round)?;
+            at += 1;
+        }
+        Ok(round)
     }
 
     fn send_to(
@@ -137,63 +84,65 @@ impl Roster<'_> {
         at: usize,
         family: &mut Family,
         stops: &mut Option<Stops>,
+        round: &mut Round,
     ) -> io::Result<()> {
-        let member = &self.members[at];
-        let Some(stage) = self.due(member) else { return Ok(()) };
-        if stage == Stage::Told && self.already_told.is_some_and(|it| it.contains(member.status)) {
-            self.members[at].stage = stage;
+        let Some(due) = self.due(&self.list[at]) else { return Ok(()) };
+        if due == Stage::Asked && self.target.opening == Opening::AlreadySent {
+            self.list[at].stage = Stage::Asked;
             return Ok(());
         }
-        if !is_held(stops, member) {
+        if !is_held(stops, &self.list[at]) {
             self.catch_up_with(at, family, stops.as_mut())?;
         }
-        self.met_a_forker |= self.members[at].young_children >= FAST_FORKER;
-        // Its new children may have shown that it is the front of a supervisor.
-        let member = &mut self.members[at];
-        let signal = match (member.role, stage) {
-            (Role::Supervisor, _) => return Ok(()),
-            (_, Stage::Killed) => sys::KILL,
-            _ => member.stop_signal.unwrap_or(sys::TERM),
-        };
+        let member = &mut self.list[at];
+        let signal =
+            if due == Stage::Killed { sys::KILL } else { member.stop_signal.unwrap_or(sys::TERM) };
         let delivered = member.signal(signal)?;
-        let stage = if signal == sys::KILL { Stage::Killed } else { stage };
-        member.ended = delivered == Some(false);
-        member.given_up = delivered.is_none() && stage == Stage::Killed;
-        // One that ended just before its KILL still ended within the grace.
-        member.stage = if member.ended { member.stage.min(Stage::Told) } else { stage };
-        if delivered == Some(true) && member.is_stopped() && stage == Stage::Told {
-            member.resume()?;
+        round.has_signalled = true;
+        round.has_met_a_forker |= member.is_forking_fast();
+        if delivered == Some(false) {
+            // One that ended just before its KILL still ended within the grace.
+            member.life = Life::Ended;
+        } else if signal == sys::KILL {
+            member.stage = Stage::Killed;
+            if delivered.is_none() {
+                member.life = Life::GivenUp;
+            }
+        } else {
+            member.stage = Stage::Asked;
+            if delivered.is_some() && member.is_stopped() {
+                member.resume()?;
+            }
         }
-        self.last_progress = Instant::now();
         Ok(())
     }
 
     /// Follows up on the request to end, after a walk during the grace.
-    pub(super) fn remind(&mut self) -> io::Result<()> {
-        let adopts_strays = self.target.adopts && self.met_a_forker;
-        for member in self.members.iter_mut().filter(|member| member.is_pending()) {
+    pub fn remind(&mut self, has_met_a_forker: bool) -> io::Result<()> {
+        for member in &mut self.list {
+            if member.role != Role::Plain || !member.is_pending() {
+                continue;
+            }
+            // A STOP may have been on its way when the member was listed.
+            if member.stage == Stage::Asked && member.is_stopped() {
+                member.resume()?;
+            }
+            // The last children of a fast forker were born between the walk and its TERM.
             let parent = member.status.and_then(|status| status.parent);
-            match (member.stage, member.role) {
-                // A STOP may have been on its way when the member was listed.
-                (Stage::Told, _) | (_, Role::Supervisor) if member.is_stopped() => {
-                    member.resume()?;
-                }
-                // The last children of a fast forker were born between the walk and its TERM.
-                // On Windows no member hears TERM, so none can have started a helper to clean up.
-                (Stage::Late, Role::Plain)
-                    if cfg!(windows) || (adopts_strays && parent == Some(Pid::current())) =>
-                {
-                    member.signal(sys::TERM)?;
-                    member.stage = Stage::Told;
-                }
-                _ => {}
+            let is_forkers_orphan =
+                self.target.adopts && has_met_a_forker && parent == Some(Pid::current());
+            // On Windows no member hears TERM, so none can have started a helper to clean up.
+            if member.stage == Stage::Late && (cfg!(windows) || is_forkers_orphan) {
+                member.signal(sys::TERM)?;
+                member.stage = Stage::Asked;
             }
         }
         Ok(())
     }
 }
 
+/// Whether we have stopped the member.
 fn is_held(stops: &Option<Stops>, member: &Member) -> bool {
-    member.young_children >= FAST_FORKER
+    member.is_forking_fast()
         && stops.as_ref().is_some_and(|stops| stops.has_stopped(&member.process))
 }

@@ -7,7 +7,6 @@ use std::io;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::roster::{Member, Role};
 use crate::model::pid::Pid;
 use crate::process::Process;
 use crate::sys::{self, ExitHold, unless_refused};
@@ -28,19 +27,19 @@ impl Stops {
         Some(Self { stopped: Vec::new(), _exit: sys::hold_exit()? })
     }
 
-    /// Whether the member was stopped. If so, it forks no more until it is continued.
-    pub fn stop(&mut self, member: &Member) -> io::Result<bool> {
-        let process = &member.process;
-        // A supervisor adopts the orphans in its scope. A stopped debugger would stop us with it.
-        if member.role != Role::Plain
-            || member.status.is_some_and(|status| status.stopped)
-            || sys::tracer()? == Some(process.pid())
-            || unless_refused(process.signal(sys::STOP))? != Some(true)
-        {
+    /// Whether the process was stopped. If so, it forks no more until it is continued.
+    pub fn stop(&mut self, process: &Process) -> io::Result<bool> {
+        // A stopped debugger would stop us with it.
+        if sys::tracer()? == Some(process.pid()) {
+            return Ok(false);
+        }
+        let delivered = unless_refused(process.signal(sys::STOP))?;
+        if delivered != Some(true) {
             return Ok(false);
         }
         self.stopped.push(process.unpinned());
-        await_stop(process.pid()).map(|()| true)
+        await_stop(process.pid())?;
+        Ok(true)
     }
 
     pub fn has_stopped(&self, process: &Process) -> bool {
@@ -49,18 +48,23 @@ impl Stops {
 
     /// Continues the process now, if it was we who stopped it.
     pub fn release(&mut self, process: &Process) {
-        self.stopped.extract_if(.., |stopped| stopped == process).for_each(resume);
+        if let Some(at) = self.stopped.iter().position(|stopped| stopped == process) {
+            resume(&self.stopped.remove(at));
+        }
     }
 }
 
 impl Drop for Stops {
     fn drop(&mut self) {
-        self.stopped.drain(..).rev().for_each(resume);
+        for process in self.stopped.iter().rev() {
+            resume(process);
+        }
     }
 }
 
-fn resume(process: Process) {
-    if process.signal(sys::CONT).is_err() {
+fn resume(process: &Process) {
+    let sent = process.signal(sys::CONT);
+    if sent.is_err() {
         sys::resume(process.pid());
     }
 }

@@ -1,84 +1,96 @@
-//! The `cleanup` command of `run`.
+//! Starting the `cleanup` command of `run`.
 //!
 //! It stays in the process group of the supervising process that starts it, which keeps Ctrl+C from
-//! it. It writes to a pipe that we copy to stderr, so a stderr that is full or closed cannot block
-//! or kill it.
+//! it. What it leaves is ended with it. If the command has left processes too, the keeper could not
+//! tell whose an orphan is. The `cleanup` then runs below a subreaper of its own: its guard.
 
-use std::cell::{Cell, RefCell};
-use std::io::{self, PipeReader, PipeWriter};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::io;
 use std::time::Duration;
 
+use super::cleanup_output::CleanupOutput;
 use super::launch;
 use crate::model::outcome::Ending;
 use crate::model::pid::Pid;
-use crate::model::record::shortened;
-use crate::model::supervisor::{NOT_EXECUTABLE, NOT_FOUND};
-use crate::process::wait::Deadline;
+use crate::model::supervisor::OWN_FAILURE;
+use crate::process::Process;
+use crate::process::identity::child_marker;
+use crate::process::tree::{self, Target};
+use crate::supervise::plan::Plan;
 use crate::supervise::start::Failure;
-use crate::supervise::{Plan, warn};
+use crate::supervise::warnings::fail_cleanup;
+use crate::sys::posix::children::{self, Among};
 use crate::sys::posix::exec::Program;
-use crate::sys::posix::{descriptors, signals};
-use crate::sys::{self, Stream};
+use crate::sys::posix::{self, await_any, descriptors, signals};
+use crate::sys::{self, Signals, Stream};
 
-/// How much output waits for room in stderr. What comes beyond that is dropped.
-const LONGEST_BACKLOG: usize = 1 << 20;
-/// How long stderr may take nothing before its reader counts as absent.
-const READER_PATIENCE: Duration = Duration::from_millis(250);
-
-/// Both the front and the keeper hold the pipe, so the `cleanup` outlives either.
-pub struct CleanupOutput {
-    reader: PipeReader,
-    writer: PipeWriter,
-    backlog: RefCell<Vec<u8>>,
-    stalled: Cell<Deadline>,
-}
-
-impl CleanupOutput {
-    pub fn new() -> io::Result<Self> {
-        let ((reader, writer), stalled) = (io::pipe()?, Cell::new(Deadline::NEVER));
-        Ok(Self { reader, writer, backlog: RefCell::default(), stalled })
-    }
-
-    /// The error is the status of a `cleanup` that cannot be run. Our stdin is `/dev/null` by now.
-    pub fn start(&self, plan: &Plan, front: Option<&Stream>) -> Result<Pid, Ending> {
-        let prepare = || {
-            front.into_iter().for_each(|front| launch::announce(front, "forked_cleanup"));
-            descriptors::write_only_to(&self.writer)?;
-            signals::reset_all();
-            Ok(())
-        };
-        let program = Program::new(&plan.cleanup, None).map_err(Failure::from);
-        program.and_then(|program| launch::spawn(&program, prepare)).map_err(|Failure(_, error)| {
-            let name = shortened(format_args!("{:?}", plan.cleanup[0]), 200);
-            warn(format_args!("cannot run the cleanup {name}: {error}"));
-            let is_missing = error.kind() == io::ErrorKind::NotFound;
-            Ending::Exited(if is_missing { NOT_FOUND } else { NOT_EXECUTABLE })
-        })
-    }
-
-    /// Copies what it can to stderr. Returns how long the rest is still worth waiting for.
-    pub fn copy(&self) -> Option<Duration> {
-        let (mut backlog, mut buffer) = (self.backlog.borrow_mut(), vec![0; 1 << 16]);
-        let was_empty = backlog.is_empty();
-        let count = descriptors::read_available(&self.reader, &mut buffer).unwrap_or(0);
-        backlog.extend(&buffer[..count]);
-        let written = sys::write_stderr(&backlog).unwrap_or(backlog.len());
-        backlog.drain(..written);
-        backlog.truncate(LONGEST_BACKLOG);
-        if was_empty || written > 0 {
-            self.stalled.set(Deadline::after(READER_PATIENCE));
+/// The error is the status of a `cleanup` that cannot be run. Our stdin is `/dev/null` by now.
+pub fn start(plan: &Plan, output: &CleanupOutput, front: Option<&Stream>) -> Result<Pid, Ending> {
+    let prepare = || {
+        if let Some(front) = front {
+            launch::announce(front, "forked_cleanup");
         }
-        self.stalled.get().left().filter(|left| !backlog.is_empty() && !left.is_zero())
-    }
+        descriptors::write_only_to(&output.writer)?;
+        signals::reset_all();
+        Ok(())
+    };
+    let program = Program::new(&plan.cleanup, None).map_err(|error| fail_cleanup(plan, &error))?;
+    launch::spawn(&program, prepare).map_err(|Failure(_, error)| fail_cleanup(plan, &error))
+}
 
-    pub fn has_backlog(&self) -> bool {
-        !self.backlog.borrow().is_empty()
+/// Like `start`, but returns the guard. That ends as the `cleanup` has, once nothing of it is left.
+pub fn start_guarded(
+    plan: &Plan,
+    output: &CleanupOutput,
+    front: Option<&Stream>,
+) -> Result<Pid, Ending> {
+    if let Some(guard) = children::fork().map_err(|error| fail_cleanup(plan, &error))? {
+        return Ok(guard);
+    }
+    if let Some(front) = front {
+        launch::announce(front, "forked_cleanup");
+    }
+    let ending = guard(plan, output).unwrap_or(Ending::Exited(OWN_FAILURE));
+    if let Ending::Signalled(signal) = ending {
+        signals::die_by(signal);
+    }
+    posix::exit_now(ending.exit_code())
+}
+
+fn guard(plan: &Plan, output: &CleanupOutput) -> io::Result<Ending> {
+    descriptors::close_all_but(&output.writer);
+    descriptors::fill_closed_streams(true);
+    descriptors::write_only_to(&output.writer)?;
+    sys::adopt_orphans();
+    let signals = Signals::listen()?;
+    let cleanup = match start(plan, output, None) {
+        Ok(cleanup) => cleanup,
+        Err(status) => return Ok(status),
+    };
+    let ending = await_exit(cleanup, &signals);
+    // On failure the keeper still ends those that are in its process group.
+    let _ = end_descendants(plan.rules.grace);
+    Ok(ending)
+}
+
+/// Reaps orphans meanwhile.
+fn await_exit(cleanup: Pid, signals: &Signals) -> Ending {
+    use std::os::fd::AsFd;
+
+    loop {
+        signals.discard_pending();
+        while let Some((child, ending)) = children::ended(Among::All) {
+            children::reap(child);
+            if child == cleanup {
+                return ending;
+            }
+        }
+        await_any(&[signals.as_fd()], None);
     }
 }
 
-impl AsFd for CleanupOutput {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.reader.as_fd()
-    }
+fn end_descendants(grace: Duration) -> io::Result<()> {
+    let this = Process::new(child_marker(Pid::current())?, None);
+    let target = Target { adopts: true, ..Target::trees(vec![&this], &[], Some(grace)) };
+    tree::terminate(target, &mut || Ok(()))?;
+    Ok(())
 }

@@ -5,8 +5,9 @@ use std::io;
 use std::os::fd::AsFd;
 
 use super::descendants::Descendants;
+use super::keeper;
 use super::relay::Relay;
-use super::{Partner, Setup, keeper};
+use super::setup::{Partner, Setup};
 use crate::model::lifecycle::Lifecycle;
 use crate::model::message::{Reply, Request};
 use crate::model::outcome::Ending;
@@ -44,24 +45,26 @@ pub fn run(
     owner: Option<Subject>,
     adopts: bool,
 ) -> io::Result<Ending> {
-    let (signals, life) = (Signals::listen()?, Lifecycle::new(setup.plan.rules));
     let mut front = Front {
         setup,
-        signals,
+        signals: Signals::listen()?,
         keeper,
         channel,
         relay: None,
         adopts,
-        life,
+        life: Lifecycle::new(setup.plan.rules),
         command: None,
         pinned: None,
         cleanup: None,
     };
-    setup.release_descriptors();
+    setup.release_inherited();
     if setup.plan.rules.mode == Mode::Run {
         front.make_way();
     }
-    Ok(front.serve(owner).unwrap_or_else(|| front.after_keeper()))
+    match front.serve(owner) {
+        Some(status) => Ok(status),
+        None => Ok(front.after_keeper()),
+    }
 }
 
 impl Front<'_> {
@@ -70,13 +73,12 @@ impl Front<'_> {
         let forked = |reply| if let Reply::ForkedCommand(pid) = reply { Some(pid) } else { None };
         let Some(command) = self.channel.await_message(Deadline::NEVER, forked) else { return };
         self.hear(Reply::ForkedCommand(command));
-        // On failure the front stays in the command's group, so a group signal reaches it twice.
-        match self.setup.placement {
-            placement if placement.has_own_session() => {}
-            placement if placement.has_own_group() => {
-                self.relay = Relay::start(placement, command).ok();
-            }
-            placement => _ = placement.leave_group(),
+        // On failure the front stays in the command's group, so a group signal reaches the command twice.
+        let placement = self.setup.placement;
+        if !placement.has_own_group() {
+            let _ = placement.leave_group();
+        } else if !placement.has_own_session() {
+            self.relay = Relay::start(placement, command).ok();
         }
         self.channel.send(&Request::Moved { relay: self.relay.as_ref().map(|relay| relay.pid) });
     }
@@ -85,12 +87,15 @@ impl Front<'_> {
     fn serve(&mut self, mut owner: Option<Subject>) -> Option<Ending> {
         loop {
             self.pass_signals_on();
-            if owner.take_if(|owner| owner.is_gone()).is_some() {
+            if owner.as_ref().is_some_and(Subject::is_gone) {
+                owner = None;
                 self.channel.send(&Request::OwnerGone);
             }
             while let Some(reply) = self.channel.receive() {
                 if let Reply::Outcome { status, stays, .. } = reply {
-                    (!stays).then(|| children::await_and_reap(self.keeper));
+                    if !stays {
+                        children::await_and_reap(self.keeper);
+                    }
                     return Some(status);
                 }
                 self.hear(reply);
@@ -99,12 +104,7 @@ impl Front<'_> {
             if self.channel.has_closed() {
                 return None;
             }
-            // As PID 1 the front has other children. Those of a dead keeper are left for later.
-            while let Some((child, _)) = children::ended(Among::All)
-                && children::ended(Among::Only(self.keeper)).is_none()
-                && self.relay.as_ref().is_none_or(|relay| relay.pid != child)
-                && children::reap(child).is_some()
-            {}
+            self.reap_other_children();
             self.channel.flush();
             let stream = self.channel.stream.as_fd();
             let sinks = Vec::from_iter(self.channel.has_unsent().then_some(stream));
@@ -116,6 +116,17 @@ impl Front<'_> {
         }
     }
 
+    /// As PID 1 the front has other children. Those of a dead keeper are left for `after_keeper`.
+    fn reap_other_children(&self) {
+        while let Some((child, _)) = children::ended(Among::All) {
+            let is_relay = self.relay.as_ref().is_some_and(|relay| relay.pid == child);
+            if is_relay || children::ended(Among::Only(self.keeper)).is_some() {
+                return;
+            }
+            let Some(_) = children::reap(child) else { return };
+        }
+    }
+
     fn hear(&mut self, reply: Reply) {
         match reply {
             Reply::Ready => {
@@ -124,48 +135,73 @@ impl Front<'_> {
                 self.channel.send(&Request::Take);
             }
             Reply::Stopped(signal) => self.stop_with_command(signal),
-            Reply::ForkedCommand(command) => {
-                self.command = Some(command);
-                self.setup.strays.iter().for_each(|strays| strays.note(command));
-                // It is the keeper's unreaped child if the keeper is still its parent afterwards.
-                let found = (!self.adopts).then(|| Process::relative(command).ok()?).flatten();
-                let found =
-                    found.filter(|(_, it)| it.is_none_or(|it| it.parent == Some(self.keeper)));
-                self.pinned = found.map(|(process, _)| process);
-            }
+            Reply::ForkedCommand(command) => self.note_command(command),
             Reply::ForkedCleanup(cleanup) => self.cleanup = Some(cleanup),
             Reply::State(life) => self.life = *life,
             _ => {}
         }
     }
 
-    fn pass_signals_on(&mut self) {
-        let (keeper, mut requests) = (Some(self.keeper), Vec::new());
-        // The keeper sends CONT to continue the front alone.
-        let arrivals = std::iter::from_fn(|| self.signals.next()).filter(|it| it.sender != keeper);
-        requests.extend(arrivals.filter_map(|arrival| self.meaning(arrival.signal)));
-        if let Some(signal) = self.relay.as_ref().and_then(Relay::uncatchable_signal) {
-            let has_left = self.command.and_then(|it| self.setup.placement.new_group_of(it));
-            requests.extend(has_left.map(|_| Request::GroupSignal(signal)));
-            self.relay.take_if(|_| signal == sys::KILL);
+    fn note_command(&mut self, command: Pid) {
+        self.command = Some(command);
+        if let Some(strays) = &self.setup.strays {
+            strays.note(command);
         }
-        requests.iter().for_each(|request| self.channel.send(request));
+        if self.adopts {
+            return;
+        }
+        let Ok(Some((process, status))) = Process::relative(command) else { return };
+        // It is the keeper's unreaped child if the keeper is still its parent afterwards.
+        if status.is_none_or(|status| status.parent == Some(self.keeper)) {
+            self.pinned = Some(process);
+        }
+    }
+
+    fn pass_signals_on(&mut self) {
+        let mut requests = Vec::new();
+        while let Some(arrival) = self.signals.next() {
+            // The keeper sends CONT to continue the front alone.
+            if arrival.sender != Some(self.keeper) {
+                requests.extend(self.translate(arrival.signal));
+            }
+        }
+        if let Some(signal) = self.relay.as_ref().and_then(Relay::uncatchable_signal) {
+            let new_group = self.command.and_then(|it| self.setup.placement.new_group_of(it));
+            if new_group.is_some() {
+                requests.push(Request::GroupSignal(signal));
+            }
+            if signal == sys::KILL {
+                self.relay = None;
+            }
+        }
+        for request in &requests {
+            self.channel.send(request);
+        }
         if !requests.is_empty() {
             // Whoever has stopped the whole tree may continue only what they spawned.
             children::signal(Among::Only(self.keeper), sys::CONT);
         }
     }
 
-    /// What the keeper is to do about a signal that the front has received.
-    fn meaning(&self, signal: i32) -> Option<Request> {
-        let placement = self.setup.placement;
-        let has_terminal = || self.command.is_some_and(|it| placement.pass_terminal_to(it));
+    /// If the command has left the group that a shell has put in the foreground, gives it the
+    /// terminal. Returns whether it did.
+    fn pass_terminal_on(&self) -> bool {
+        match (self.command, self.setup.plan.rules.mode) {
+            (Some(command), Mode::Run) => self.setup.placement.pass_terminal_to(command),
+            _ => false,
+        }
+    }
+
+    /// What the keeper is to do about a signal that the front has received. On CONT, as after `fg`,
+    /// the command first gets the terminal.
+    fn translate(&self, signal: i32) -> Option<Request> {
+        let has_passed_terminal = if signal == sys::CONT { self.pass_terminal_on() } else { false };
         Some(match (self.setup.plan.rules.mode, signal) {
             // They may have been meant for the whole group, as Ctrl+C is.
-            (Mode::Run, SIGINT | SIGQUIT) if placement.has_own_group() => {
+            (Mode::Run, SIGINT | SIGQUIT) if self.setup.placement.has_own_group() => {
                 Request::GroupSignal(signal)
             }
-            (Mode::Run, sys::CONT) if has_terminal() => Request::GroupSignal(signal),
+            (Mode::Run, _) if has_passed_terminal => Request::GroupSignal(signal),
             (Mode::Run, _) => Request::Signal(signal),
             (Mode::Supervise, sys::TERM | SIGINT | SIGHUP) => Request::Interrupt(signal),
             (Mode::Supervise, sys::CONT) => Request::GroupSignal(signal),
@@ -178,12 +214,11 @@ impl Front<'_> {
 
     /// Stops the front by the command's signal, so that a shell sees its job stop.
     fn stop_with_command(&mut self, signal: i32) {
-        let (mode, placement) = (self.setup.plan.rules.mode, self.setup.placement);
-        let command = self.command.filter(|_| mode == Mode::Run);
-        if matches!(signal, SIGTTIN | SIGTTOU)
-            && command.is_some_and(|it| placement.pass_terminal_to(it))
-        {
-            return self.channel.send(&Request::GroupSignal(sys::CONT));
+        if matches!(signal, SIGTTIN | SIGTTOU) {
+            let has_passed_terminal = self.pass_terminal_on();
+            if has_passed_terminal {
+                return self.channel.send(&Request::GroupSignal(sys::CONT));
+            }
         }
         // The keeper sends `Continued` before its CONT, so one of the two cancels a stop that is late.
         // STOP cannot be held back for that check, and is sent by the keeper itself.
@@ -192,24 +227,28 @@ impl Front<'_> {
         }
         let mut later = Vec::new();
         signals::stop_by(signal, || {
-            later.extend(std::iter::from_fn(|| self.channel.receive()));
+            while let Some(reply) = self.channel.receive() {
+                later.push(reply);
+            }
             !later.contains(&Reply::Continued) && !self.channel.has_closed()
         });
-        if mode == Mode::Supervise {
+        if self.setup.plan.rules.mode == Mode::Supervise {
             // The kernel does not stop an orphaned group, and then no CONT would come for the command.
             signals::send_to_self(sys::CONT);
         }
-        later.into_iter().for_each(|reply| self.hear(reply));
+        for reply in later {
+            self.hear(reply);
+        }
     }
 
     /// A keeper that exits without an outcome has not started the command. For one that was killed,
     /// the front does the rest.
     fn after_keeper(mut self) -> Ending {
         let keepers_end = loop {
-            match children::ended(Among::Only(self.keeper)) {
-                Some((_, ending)) => break ending,
-                None => _ = await_any(&[], Some(POLL_INTERVAL / 200)),
+            if let Some((_, ending)) = children::ended(Among::Only(self.keeper)) {
+                break ending;
             }
+            await_any(&[], Some(POLL_INTERVAL / 200));
         };
         children::reap(self.keeper);
         self.relay = None;

@@ -1,18 +1,22 @@
 //! The keeper: one loop that turns what happens into the lifecycle's events, and carries out its
-//! actions. Nothing in it blocks but the wait at its end.
+//! actions. Nothing in it blocks but the wait at its end, and a request to a keeper below it.
 
 use std::fs::File;
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
-use super::descendants::Descendants;
-use super::mirror::Mirror;
+use super::descendants::{Cleanup, Descendants};
+use super::job_control::JobControl;
+use super::memory_limit::MemoryLimit;
+use super::setup::{Partner, Setup};
 use super::sweep::Sweep;
-use super::{Partner, Setup, launch};
+use super::{cleanup, launch};
 use crate::model::facts::{KEEPER_NAME, Os};
 use crate::model::kinship::Fate;
-use crate::model::lifecycle::{Action, Event, Lifecycle, Order, Phase, Urgency, Whom};
+use crate::model::lifecycle::{Action, Event, Lifecycle, Opening, Phase};
+use crate::model::lifecycle::{Remains, Selection, Urgency};
+use crate::model::marker::Marker;
 use crate::model::message::{Reply, Request};
 use crate::model::outcome::{Ending, Reason};
 use crate::model::pid::Pid;
@@ -22,72 +26,58 @@ use crate::process::identity::child_marker;
 use crate::process::owner::Subject;
 use crate::process::pid_file::HeldPidFile;
 use crate::process::wait::soonest;
-use crate::supervise::desk::Desk;
-use crate::supervise::outcome_file;
+use crate::supervise::clients::{Clients, Kind};
+use crate::supervise::keeper_core::KeeperCore;
 use crate::supervise::start::Failure;
+use crate::supervise::{ledger, outcome_file};
 use crate::sys::posix::children::{self, Change};
 use crate::sys::posix::signals::{self, SIGHUP, SIGINT, SIGQUIT};
 use crate::sys::posix::{await_either, descriptors};
-use crate::sys::{self, Listener, POLL_INTERVAL, Signals};
+use crate::sys::{self, POLL_INTERVAL, Signals, StreamKind};
+
+/// The most pipes that the keeper reads on from. A `Popen` has two.
+const MOST_DISCARDED: usize = 16;
 
 struct Keeper<'a> {
     setup: &'a Setup<'a>,
     signals: Signals,
-    desk: Desk<'a>,
-    all: Descendants<'a>,
-    mirror: Option<Mirror>,
+    core: KeeperCore<'a>,
+    descendants: Descendants<'a>,
+    sweep: Option<Sweep<'a>>,
+    memory_limit: Option<MemoryLimit>,
+    job_control: Option<JobControl>,
     pidfile: Option<HeldPidFile>,
     /// Pipes that a client has stopped reading. We read on, or a writer would die of SIGPIPE.
     discarded: Vec<File>,
     /// How long the `cleanup`'s last output may still wait for room in stderr.
     backlog_time: Option<Duration>,
+    /// It has let go of what it held for the `cleanup` and the front.
+    has_let_go: bool,
 }
 
 /// Starts the command and keeps it. Returns the keeper's own exit status.
 pub fn run(
     setup: &Setup<'_>,
-    mut front: Option<Partner>,
+    front: Option<Partner>,
     mut caller: Option<Channel>,
     owner: Option<Subject>,
     pidfile: Option<HeldPidFile>,
 ) -> i32 {
-    let plan = setup.plan;
     sys::rename(KEEPER_NAME);
-    // Without a listener, `terminate_tree` signals us like any process.
-    let (adopts, listener) = (sys::adopt_orphans(), Listener::open().ok());
-    let started = Signals::listen().map_err(Failure::from).and_then(|signals| {
-        let start = || launch::start(setup, front.as_mut().map(|(_, channel)| channel));
-        Ok((signals, outcome_file::replacing(plan.outcome_file.as_deref(), start)?))
-    });
-    let (signals, (command, relay)) = match started {
-        Ok(started) => started,
-        Err(failure) => return failure.report(plan, caller.as_mut()),
+    // Where no process can be identified, that shows here, before the command has started.
+    let marker = match caller.as_ref().map(|_| child_marker(Pid::current())).transpose() {
+        Ok(marker) => marker,
+        Err(error) => return Failure::from(error).report(setup.plan, caller.as_mut()),
     };
-    // Until now we shared the caller's process group, whose signals the command has had itself.
-    while plan.rules.mode == Mode::Run && signals.next().is_some() {}
-    setup.release_descriptors();
-
-    let mut desk = Desk::new(plan, Lifecycle::new(plan.rules), setup.began, listener);
-    if let Some(mut caller) = caller {
-        match child_marker(command).and_then(|it| Ok((it, child_marker(Pid::current())?))) {
-            Ok((command, keeper)) => caller.send(&Reply::Started { command, keeper }),
-            Err(error) => {
-                Failure::from(error).report(plan, Some(&mut caller));
-                desk.feed(Event::Stop { grace: None, timeout: false });
-            }
-        }
-        desk.add_client(caller, None, false);
+    let mut keeper = match Keeper::start(setup, front) {
+        Ok(keeper) => keeper,
+        Err(failure) => return failure.report(setup.plan, caller.as_mut()),
+    };
+    keeper.pidfile = pidfile;
+    if let (Some(caller), Some(marker)) = (caller, marker) {
+        keeper.greet(caller, marker);
     }
-    let mirror = front.map(|(front, channel)| {
-        desk.wrapper = [front].into_iter().chain(relay).collect();
-        desk.add_client(channel, None, true);
-        Mirror::new(front)
-    });
-    let keeper = Keeper::new(setup, signals, desk, Descendants::new(setup, command, adopts));
-    match (Keeper { mirror, pidfile, ..keeper }).serve(owner) {
-        Ending::Exited(status) => status,
-        Ending::Signalled(signal) => 128 + signal,
-    }
+    keeper.serve(owner.as_ref()).exit_code()
 }
 
 /// In a front whose keeper was killed: ends everything, and says how the wrapper is to end.
@@ -95,303 +85,549 @@ pub fn take_over<'a>(
     setup: &'a Setup<'a>,
     signals: Signals,
     life: Lifecycle,
-    all: Descendants<'a>,
+    mut descendants: Descendants<'a>,
 ) -> Ending {
-    let mut keeper =
-        Keeper::new(setup, signals, Desk::new(setup.plan, life, setup.began, None), all);
-    keeper.desk.take_over(keeper.all.notice_exit());
-    keeper.serve(None)
+    let clients = Clients::new(None);
+    let mut core = KeeperCore::new(setup.plan, life, setup.began, descendants.command, clients);
+    core.take_over(descendants.notice_exit());
+    Keeper::new(setup, signals, core, descendants).serve(None)
 }
 
+/// The start, and the loop.
 impl<'a> Keeper<'a> {
-    fn new(setup: &'a Setup<'a>, signals: Signals, desk: Desk<'a>, all: Descendants<'a>) -> Self {
+    fn new(
+        setup: &'a Setup<'a>,
+        signals: Signals,
+        core: KeeperCore<'a>,
+        descendants: Descendants<'a>,
+    ) -> Self {
         Self {
             setup,
             signals,
-            desk,
-            all,
-            mirror: None,
+            core,
+            descendants,
+            sweep: None,
+            memory_limit: None,
+            job_control: None,
             pidfile: None,
             discarded: Vec::new(),
             backlog_time: None,
+            has_let_go: false,
         }
     }
 
-    fn serve(mut self, owner: Option<Subject>) -> Ending {
-        let mut owners_exit = owner.as_ref().and_then(|owner| owner.handle()?.exit_source());
+    fn start(setup: &'a Setup<'a>, mut front: Option<Partner>) -> Result<Self, Failure> {
+        let plan = setup.plan;
+        let adopts = sys::adopt_orphans();
+        let signals = Signals::listen()?;
+        let memory_limit = plan.max_memory.map(MemoryLimit::new).transpose()?;
+        let launch = || launch::start(setup, front.as_mut().map(|(_, channel)| channel));
+        let started = outcome_file::replacing(plan.outcome_file.as_deref(), launch)?;
+        if plan.rules.mode == Mode::Run {
+            // Until now we shared the caller's process group, whose signals the command has had too.
+            signals.discard_pending();
+        }
+        setup.release_inherited();
+
+        let (life, clients) = (Lifecycle::new(plan.rules), Clients::new(started.listener));
+        let core = KeeperCore::new(plan, life, setup.began, started.command, clients);
+        let descendants = Descendants::new(setup, started.command, adopts);
+        let mut keeper = Self::new(setup, signals, core, descendants);
+        keeper.memory_limit = memory_limit;
+        if let Some((front, channel)) = front {
+            keeper.core.wrapper = [front].into_iter().chain(started.relay).collect();
+            keeper.core.clients.add(channel, Kind::Front);
+            keeper.job_control = Some(JobControl::new(front));
+        }
+        Ok(keeper)
+    }
+
+    /// Tells `Popen` who its command is. A command that cannot be identified is stopped.
+    fn greet(&mut self, mut caller: Channel, keeper: Marker) {
+        match child_marker(self.descendants.command) {
+            Ok(command) => caller.send(&Reply::Started { command, keeper }),
+            Err(error) => {
+                Failure::from(error).report(self.setup.plan, Some(&mut caller));
+                self.core.feed(Event::STOP);
+            }
+        }
+        self.core.clients.add(caller, Kind::Caller);
+    }
+
+    fn serve(mut self, owner: Option<&Subject>) -> Ending {
+        let mut owners_exit = owner.and_then(|owner| owner.handle()?.exit_source());
         loop {
-            let following = owner.as_ref().filter(|_| !self.desk.life.is_owner_gone());
-            self.observe(following);
-            while self.act() | self.observe_leftovers() {}
-            self.tell();
-            if self.desk.is_done() {
+            self.observe(owner);
+            loop {
+                let has_acted = self.act();
+                let has_news = self.observe_descendants();
+                if !has_acted && !has_news {
+                    break;
+                }
+            }
+            self.report(owner);
+            if self.core.is_done() {
                 // The channels close only with our exit. A client that has seen the EOF blocks until
                 // that exit, and would not continue us if we were stopped before it.
-                std::mem::forget(std::mem::take(&mut self.desk.clients));
-                return self.desk.life.status();
+                std::mem::forget(std::mem::take(&mut self.core.clients.list));
+                return self.core.life.status();
             }
-            let following = following.is_some() && !self.desk.life.is_owner_gone();
-            let exit = owners_exit.as_ref().filter(|_| following).map(AsFd::as_fd);
+            let follows_owner = owner.is_some() && !self.core.life.is_owner_gone();
+            if !follows_owner {
+                owners_exit = None;
+            }
+            let polls_owner = follows_owner && owners_exit.is_none();
+            let has_owner_woken_us = self.wait(owners_exit.as_ref().map(AsFd::as_fd), polls_owner);
             // The kernel may report an exit a moment before it shows, and waiting again would spin.
-            if self.wait(exit, following && exit.is_none()) {
+            if has_owner_woken_us {
                 owners_exit = None;
             }
         }
     }
 
+    fn is_server(&self) -> bool {
+        self.setup.plan.rules.mode == Mode::Supervise
+    }
+}
+
+/// Turning what happens into events.
+impl Keeper<'_> {
     /// Feeds the lifecycle with signals, requests, the command's changes and the time.
     fn observe(&mut self, owner: Option<&Subject>) {
-        let arrivals = Vec::from_iter(std::iter::from_fn(|| self.signals.next()));
-        // A client says `Terminating` before it signals, so that is read after the look at the command
-        // and fed before what it shows.
-        let exit = self.all.notice_exit();
-        let requests = self.desk.receive();
-        let is_server = self.setup.plan.rules.mode == Mode::Supervise;
-        for signal in arrivals.iter().map(|arrival| arrival.signal) {
-            let is_heard = is_server || !signals::is_ignored(signal);
-            if matches!(signal, sys::TERM | SIGINT | SIGHUP) && is_heard {
-                self.desk.feed(Event::Interrupted(signal));
-            }
+        let interruptions = self.receive_interruptions();
+        // `terminate()` sends `Terminating` and then the signal. So check for the exit first and read
+        // the requests second: if we saw the exit, the request has arrived, and is fed before it.
+        let exit = self.descendants.notice_exit();
+        let requests = self.core.clients.receive();
+        for signal in interruptions {
+            self.core.feed(Event::Interrupted(signal));
         }
-        if owner.is_some_and(Subject::is_gone) {
-            self.desk.feed(Event::OwnerGone);
+        if !self.core.life.is_owner_gone() && owner.is_some_and(Subject::is_gone) {
+            self.core.feed(Event::OwnerGone);
         }
-        let (notes, requests): (Vec<_>, Vec<_>) =
+        let (notices, requests): (Vec<_>, Vec<_>) =
             requests.into_iter().partition(|(_, request)| *request == Request::Terminating);
-        notes.into_iter().for_each(|(at, note)| self.desk.handle(at, note, &self.all));
-        exit.into_iter().for_each(|exit| self.desk.feed(Event::Exited(exit)));
-        self.mirror_stops();
+        for (at, notice) in notices {
+            self.core.handle(at, notice);
+        }
+        if let Some(ending) = exit {
+            self.core.feed(Event::Exited(ending));
+        }
+        self.observe_stops();
         for (at, request) in requests {
-            self.notice_exit();
+            self.observe_exits();
             self.obey(at, request);
         }
-        if self.desk.sweep_clients() {
-            // Only KILL ends the front, and under `run` that was meant for the command.
-            self.desk.feed(match is_server {
-                true => Event::Stop { grace: None, timeout: false },
-                false => Event::Signal(sys::KILL, Urgency::Final),
-            });
+        let was_front_killed = self.core.forget_gone_clients();
+        if was_front_killed && self.is_server() {
+            self.core.feed(Event::STOP);
+        } else if was_front_killed {
+            // Only KILL ends the front, and that was meant for the command.
+            self.core.feed(Event::Signal(sys::KILL, Urgency::Final));
         }
-        self.desk.feed(Event::Tick);
-        let mut buffer = if self.discarded.is_empty() { Vec::new() } else { vec![0; 1 << 16] };
-        self.discarded.retain(|pipe| descriptors::read_available(pipe, &mut buffer).is_some());
+        self.core.feed(Event::Tick);
+        self.observe_memory();
+        self.drain_discarded();
     }
 
-    fn notice_exit(&mut self) {
-        if let Some(ending) = self.all.notice_exit() {
-            self.desk.feed(Event::Exited(ending));
+    /// The TERM, INT and HUP that have reached the keeper itself.
+    fn receive_interruptions(&self) -> Vec<i32> {
+        let mut interruptions = Vec::new();
+        while let Some(arrival) = self.signals.next() {
+            let signal = arrival.signal;
+            let is_heard = self.is_server() || !signals::is_ignored(signal);
+            if matches!(signal, sys::TERM | SIGINT | SIGHUP) && is_heard {
+                interruptions.push(signal);
+            }
         }
-        if let Some(heir) = self.all.take_ended_heir() {
-            self.desk.note(Vec::from_iter((heir.fate != Fate::Running).then_some(heir)));
-            self.desk.feed(Event::HeirExited);
-        }
+        interruptions
     }
 
-    fn obey(&mut self, at: usize, request: Request) {
-        let is_echo = |it: &mut Mirror| std::mem::take(&mut it.expects_echo);
-        match request {
-            Request::Signal(sys::CONT) | Request::GroupSignal(sys::CONT)
-                if self.mirror.as_mut().is_some_and(is_echo) => {}
-            Request::GroupSignal(signal) if self.all.signal_group(signal) => {
-                if self.setup.plan.rules.mode == Mode::Supervise {
-                    self.with_front(Mirror::continue_front);
-                }
+    fn observe_exits(&mut self) {
+        if let Some(ending) = self.descendants.notice_exit() {
+            self.core.feed(Event::Exited(ending));
+        }
+        if let Some(entry) = self.descendants.take_ended_main_leftover() {
+            if entry.fate != Fate::Running {
+                self.core.ledger.note([entry]);
             }
-            Request::Signal(signal) | Request::GroupSignal(signal) => {
-                let urgency = match signal {
-                    sys::TERM | sys::KILL => Urgency::Final,
-                    SIGINT | SIGHUP | SIGQUIT if !signals::is_ignored(signal) => Urgency::Impatient,
-                    _ => Urgency::Nothing,
-                };
-                self.desk.feed(Event::Signal(signal, urgency));
-                // At once, so that it keeps its order with signals to the group.
-                self.act();
-            }
-            // The command's group is orphaned, so the kernel would discard any other stop signal.
-            Request::Suspend(signal) if self.all.signal_group(sys::STOP) => {
-                self.with_front(|mirror, front| mirror.stop_front(front, signal));
-            }
-            Request::ReadyToStop => {
-                // The command may have been continued meanwhile.
-                self.mirror_stops();
-                let mirror = self.mirror.as_ref().filter(|mirror| mirror.stop == Some(sys::STOP));
-                mirror.into_iter().for_each(|mirror| mirror.signal_front(sys::STOP));
-            }
-            // The heir is chosen before `terminate_tree` ends it. Otherwise a later signal for the
-            // command would go to one of the heir's workers, which has had TERM already.
-            Request::Pause { .. } if self.desk.life.is_alive() => {
-                self.all.choose_heir();
-                self.desk.handle(at, request, &self.all);
-            }
-            Request::Discard => {
-                self.discarded.extend(self.desk.clients[at].channel.stream.take_passed())
-            }
-            _ => self.desk.handle(at, request, &self.all),
+            self.core.feed(Event::MainLeftoverExited);
         }
     }
 
-    fn with_front(&mut self, work: impl FnOnce(&mut Mirror, &mut Channel)) {
-        if let (Some(mirror), Some(front)) = (&mut self.mirror, self.desk.front()) {
-            work(mirror, front);
+    /// Has the front stop and continue with the command.
+    fn observe_stops(&mut self) {
+        if self.is_server() || self.descendants.exit.is_some() {
+            return;
         }
-    }
-
-    fn mirror_stops(&mut self) {
-        let is_run = self.setup.plan.rules.mode == Mode::Run;
-        while is_run
-            && self.all.exit.is_none()
-            && let Some(change) = children::stop_or_continue(self.all.command)
-        {
+        while let Some(change) = children::stop_or_continue(self.descendants.command) {
             match change {
-                Change::Stopped(sys::STOP) if self.desk.life.phase() == Phase::Stopping => {
-                    self.desk.feed(Event::Suspended);
+                Change::Stopped(sys::STOP) if self.core.life.phase() == Phase::Stopping => {
+                    self.core.feed(Event::Suspended);
                 }
-                Change::Stopped(signal) => {
-                    self.with_front(|it, front| it.stop_front(front, signal))
-                }
-                _ => self.with_front(Mirror::continue_front),
+                Change::Stopped(signal) => self.stop_front(signal),
+                _ => self.continue_front(),
+            }
+        }
+    }
+
+    fn is_measuring(&self) -> bool {
+        let is_cleanup_alone = self.core.life.has_started_cleanup() && !self.descendants.has_kept;
+        self.core.life.needs_memory_measured() && self.descendants.has_any && !is_cleanup_alone
+    }
+
+    fn observe_memory(&mut self) {
+        if !self.is_measuring() {
+            return;
+        }
+        let Some(limit) = &mut self.memory_limit else { return };
+        let is_over = limit.step(&self.descendants);
+        if is_over {
+            self.core.note_over_memory();
+        }
+    }
+
+    fn drain_discarded(&mut self) {
+        if self.discarded.is_empty() {
+            return;
+        }
+        let mut buffer = vec![0; 1 << 16];
+        for pipe in std::mem::take(&mut self.discarded) {
+            let read = descriptors::read_available(&pipe, &mut buffer);
+            if read.is_some() {
+                self.discarded.push(pipe);
             }
         }
     }
 
     /// Feeds the lifecycle with what has become of the descendants. Returns whether it had news.
-    fn observe_leftovers(&mut self) -> bool {
-        let before = self.desk.life.clone();
-        self.notice_exit();
-        self.all.reap();
-        let output = self.setup.cleanup_output.as_ref().filter(|_| before.has_started_cleanup());
-        self.backlog_time = output.and_then(|output| output.copy());
-        if let Some(ending) = self.all.cleanup_exit.filter(|_| self.backlog_time.is_none()) {
-            self.desk.feed(Event::CleanupExited(ending));
+    fn observe_descendants(&mut self) -> bool {
+        let before = self.core.life.clone();
+        self.observe_exits();
+        self.descendants.reap();
+        if before.has_started_cleanup() {
+            self.observe_cleanup();
         }
-        if let Some(mut sweep) = self.all.sweep.take() {
-            if !sweep.advance(&mut self.all) {
-                self.all.sweep = Some(sweep);
-            } else {
-                self.finish_sweep(&sweep);
-                return true;
+        if let Some(sweep) = &mut self.sweep {
+            let has_finished = sweep.advance(&mut self.descendants);
+            if has_finished {
+                return self.finish_sweep();
             }
-        } else if self.desk.life == before
-            && before.awaits().is_some_and(|whom| !self.all.has_living(whom))
+        } else if self.core.life == before
+            && let Some(selection) = before.awaits()
         {
-            self.desk.feed(Event::Cleared);
+            let has_living = self.descendants.look_for_living(selection);
+            if !has_living {
+                self.core.feed(Event::Cleared);
+            }
         }
-        self.desk.life != before
+        self.core.life != before
     }
 
-    fn finish_sweep(&mut self, sweep: &Sweep<'_>) {
-        self.notice_exit();
-        self.all.reap();
-        self.all.cleanup_exit.into_iter().for_each(|it| self.desk.feed(Event::CleanupExited(it)));
-        let mut leftovers =
-            if sweep.whom == Whom::Cleanup { Vec::new() } else { sweep.leftovers() };
-        leftovers.retain(|it| it.pid != self.all.command || it.fate == Fate::Survived);
-        self.desk.note(leftovers);
-        self.desk.feed(Event::Cleared);
+    /// The `cleanup` counts as running until stderr has taken its output, or has stalled.
+    fn observe_cleanup(&mut self) {
+        if let Some(output) = &self.setup.cleanup_output {
+            self.backlog_time = output.copy();
+        }
+        if let (Cleanup::Ended(ending), None) = (self.descendants.cleanup, self.backlog_time) {
+            self.core.feed(Event::CleanupExited(ending));
+        }
     }
 
-    /// Carries out the lifecycle's actions. Returns whether there were any.
+    /// Returns false if it must wait for the status of a command that is in the middle of its exit.
+    fn finish_sweep(&mut self) -> bool {
+        let is_status_coming = self.descendants.is_command_exiting();
+        self.observe_exits();
+        if is_status_coming && self.descendants.exit.is_none() {
+            return false;
+        }
+        let Some(sweep) = self.sweep.take() else { return false };
+        self.descendants.reap();
+        if let Cleanup::Ended(ending) = self.descendants.cleanup {
+            self.core.feed(Event::CleanupExited(ending));
+        }
+        if sweep.selection != Selection::Cleanup {
+            self.core.ledger.note(sweep.leftovers());
+        }
+        if sweep.request.is_some() {
+            let remains = Remains::of(sweep.has_exceptions(), self.descendants.exit.is_some());
+            self.core.feed(Event::TreeEnded(remains));
+        } else {
+            self.core.feed(Event::Cleared);
+        }
+        true
+    }
+}
+
+/// The requests that only POSIX has.
+impl Keeper<'_> {
+    fn obey(&mut self, at: usize, request: Request) {
+        if matches!(request, Request::Signal(sys::CONT) | Request::GroupSignal(sys::CONT))
+            && let Some(job_control) = &mut self.job_control
+            && job_control.expects_echo
+        {
+            job_control.expects_echo = false;
+            return;
+        }
+        match request {
+            Request::Signal(signal) => self.pass_on(signal),
+            Request::GroupSignal(signal) => self.pass_on_to_group(signal),
+            Request::Suspend(signal) => self.suspend(signal),
+            Request::ReadyToStop => self.send_stop_to_front(),
+            Request::Discard => {
+                self.discarded.append(&mut self.core.clients.list[at].passed);
+                self.discarded.truncate(MOST_DISCARDED);
+            }
+            _ => self.core.handle(at, request),
+        }
+    }
+
+    fn pass_on(&mut self, signal: i32) {
+        let urgency = match signal {
+            sys::TERM | sys::KILL => Urgency::Final,
+            SIGINT | SIGHUP | SIGQUIT if !signals::is_ignored(signal) => Urgency::Impatient,
+            _ => Urgency::Nothing,
+        };
+        self.core.feed(Event::Signal(signal, urgency));
+        // At once, so that it keeps its order with signals to the group.
+        self.act();
+    }
+
+    fn pass_on_to_group(&mut self, signal: i32) {
+        let was_sent = self.descendants.signal_group(signal);
+        if !was_sent {
+            self.pass_on(signal);
+        } else if self.is_server() {
+            self.continue_front();
+        }
+    }
+
+    fn suspend(&mut self, signal: i32) {
+        // The command's group is orphaned, so the kernel would discard any other stop signal.
+        let was_sent = self.descendants.signal_group(sys::STOP);
+        if was_sent {
+            self.stop_front(signal);
+        }
+    }
+
+    fn send_stop_to_front(&mut self) {
+        // The command may have been continued meanwhile.
+        self.observe_stops();
+        if let Some(job_control) = &self.job_control
+            && job_control.stop == Some(sys::STOP)
+        {
+            job_control.signal_front(sys::STOP);
+        }
+    }
+
+    fn stop_front(&mut self, signal: i32) {
+        if let (Some(control), Some(front)) = (&mut self.job_control, self.core.clients.front()) {
+            control.stop_front(front, signal);
+        }
+    }
+
+    fn continue_front(&mut self) {
+        if let (Some(control), Some(front)) = (&mut self.job_control, self.core.clients.front()) {
+            control.continue_front(front);
+        }
+    }
+}
+
+/// Carrying out the lifecycle's actions.
+impl Keeper<'_> {
+    /// Returns whether there were any.
     fn act(&mut self) -> bool {
         let mut has_acted = false;
-        while let Some(action) = self.desk.next_action(&self.all) {
+        while let Some(action) = self.core.next_action() {
             has_acted = true;
             match action {
-                Action::Send(Order::Signal(signal)) => _ = self.all.signal(signal),
-                Action::Send(Order::End) => {
-                    self.desk.before_signal();
-                    self.all.told = self.all.signal(self.setup.plan.stop_signal);
+                Action::Signal(signal) => self.descendants.signal(signal),
+                Action::SendStopSignal => {
+                    self.core.warn_if_for_owner();
+                    self.descendants.signal(self.setup.plan.stop_signal);
                 }
-                // A stopped command cannot handle its stop signal.
-                Action::Send(Order::Continue) if self.all.is_stopped() => {
-                    _ = self.all.signal(sys::CONT)
+                Action::Continue => self.continue_command(),
+                Action::Kill => self.kill_command(),
+                Action::EndLeftovers { selection, opening, grace } => {
+                    self.start_sweep(selection, opening, grace);
                 }
-                Action::Send(Order::Kill) => _ = self.all.signal(sys::KILL),
-                Action::EndLeftovers { whom, grace, told } => {
-                    self.all.reap();
-                    if self.desk.life.is_owner_gone() && self.all.has_living(whom) {
-                        self.desk.before_signal();
+                Action::EndTree => self.start_tree_sweep(),
+                Action::Hurry(grace) => {
+                    if let Some(sweep) = &mut self.sweep {
+                        sweep.hurry(grace);
                     }
-                    self.all.sweep = Some(Sweep::new(whom, self.all.fence(whom), grace, told));
                 }
-                Action::Hurry(grace) => self.all.sweep.iter_mut().for_each(|it| it.hurry(grace)),
+                Action::KillKept => self.core.kill_members(&self.descendants),
                 Action::StartCleanup => self.start_cleanup(),
-                Action::Send(Order::Continue) | Action::Record => {}
+                Action::Record => self.core.write_outcome_file(&self.descendants),
             }
         }
         has_acted
     }
 
-    fn start_cleanup(&mut self) {
-        // A keeper that was killed may have started it, and not lived to say that it has.
-        let is_due = self.all.cleanup.is_none() && self.all.cleanup_exit.is_none();
-        if let Some(output) = self.setup.cleanup_output.as_ref().filter(|_| is_due) {
-            self.all.reap();
-            self.all.has_kept = self.all.has_living(Whom::Anyone);
-            match output.start(self.setup.plan, self.desk.front().map(|front| &front.stream)) {
-                Ok(cleanup) => self.all.cleanup = Some(cleanup),
-                Err(status) => self.all.cleanup_exit = Some(status),
-            }
+    fn continue_command(&mut self) {
+        if self.descendants.is_stopped() {
+            self.descendants.signal(sys::CONT);
         }
     }
 
-    /// Tells the clients what is new, and lets go of what is no longer needed.
-    fn tell(&mut self) {
-        self.desk.has_more_work = !self.discarded.is_empty();
-        if !self.desk.life.is_alive() {
-            self.with_front(Mirror::continue_front);
+    fn kill_command(&mut self) {
+        if let Some(command) = self.descendants.command_process() {
+            self.core.ledger.note(ledger::describe(&command, Fate::Killed));
         }
-        if self.desk.life.is_ready() && self.desk.has_lost_front {
-            self.pidfile.take().into_iter().for_each(HeldPidFile::release);
+        self.descendants.signal(sys::KILL);
+    }
+
+    fn start_sweep(&mut self, selection: Selection, opening: Opening, grace: Duration) {
+        self.descendants.reap();
+        if self.core.life.is_owner_gone() && opening == Opening::Term {
+            let has_living = self.descendants.look_for_living(selection);
+            if has_living {
+                self.core.warn_if_for_owner();
+            }
         }
-        if self.desk.life.is_ready() && self.desk.is_deserted() {
-            self.desk.feed(Event::Taken);
-            self.act();
+        let filter = self.descendants.filter(selection);
+        self.sweep = Some(Sweep::new(selection, filter, opening, grace));
+    }
+
+    fn start_tree_sweep(&mut self) {
+        self.descendants.reap();
+        if let Some((request, grace)) = self.core.next_tree_request() {
+            self.sweep = Some(Sweep::for_tree(request, grace, &self.descendants));
         }
-        if self.desk.announce(&self.all) {
-            descriptors::release_piped_stderr();
-            let _ = std::env::set_current_dir("/");
-            // Someone else may have stopped the front, which must not be left behind.
-            let was_cut_short = !matches!(self.desk.life.reason(), Reason::Exited);
-            self.mirror.iter().filter(|_| was_cut_short).for_each(|it| it.signal_front(sys::CONT));
+    }
+
+    fn start_cleanup(&mut self) {
+        let Some(output) = &self.setup.cleanup_output else { return };
+        // A keeper that was killed may have started it, and not lived to say that it has.
+        if self.descendants.cleanup != Cleanup::NotStarted {
+            return;
         }
-        if self.desk.life.is_taken() || self.desk.life.phase() == Phase::Over {
-            self.all.reap_command();
+        self.descendants.reap();
+        self.descendants.has_kept = self.descendants.look_for_living(Selection::Anyone);
+        let needs_guard = self.descendants.has_kept && self.descendants.adopts;
+        let start = if needs_guard { cleanup::start_guarded } else { cleanup::start };
+        let front = self.core.clients.front().map(|front| &front.stream);
+        self.descendants.cleanup = match start(self.setup.plan, output, front) {
+            Ok(pid) => Cleanup::Running(pid),
+            Err(status) => Cleanup::Ended(status),
+        };
+        self.descendants.has_any = true;
+    }
+}
+
+/// The end of a turn.
+impl Keeper<'_> {
+    /// Lets go of what is no longer needed, and tells the clients what is new.
+    fn report(&mut self, owner: Option<&Subject>) {
+        self.core.is_discarding = !self.discarded.is_empty();
+        if !self.core.life.phase().has_command() {
+            self.continue_front();
         }
-        if self.desk.life.is_taken() && self.desk.front().is_none() {
+        if self.core.life.phase().is_ready() {
+            self.prepare_for_outcome(owner);
+        }
+        self.core.announce(&self.descendants);
+        if self.core.life.is_taken() || self.core.life.phase() == Phase::Over {
+            self.descendants.reap_command();
+        }
+        if self.core.life.is_taken() && self.core.clients.front().is_none() {
             drop(self.pidfile.take());
         }
     }
 
-    /// Sleeps until there may be news. Returns whether `owners_exit` has become readable.
-    fn wait(&self, owners_exit: Option<impl AsFd>, polls_owner: bool) -> bool {
-        let (life, stderr) = (&self.desk.life, io::stderr());
-        let channels = || self.desk.clients.iter().map(|client| &client.channel);
-        let output = self.setup.cleanup_output.as_ref().filter(|_| life.has_started_cleanup());
-        let mut sources = vec![self.signals.as_fd()];
-        sources.extend(
-            self.desk.listener().map(AsFd::as_fd).into_iter().chain(output.map(AsFd::as_fd)),
-        );
-        sources.extend(channels().map(|channel| channel.stream.as_fd()));
-        sources.extend(self.discarded.iter().map(AsFd::as_fd));
-        let sentinel = life.awaits().and_then(|whom| self.all.sentinel_of(whom));
-        let sentinels_exit = sentinel.and_then(|it| it.handle()?.exit_source());
-        sources.extend(sentinels_exit.as_ref().map(AsFd::as_fd));
-        sources.extend(owners_exit.as_ref().map(AsFd::as_fd));
-        let mut sinks =
-            Vec::from_iter(channels().filter(|it| it.has_unsent()).map(|it| it.stream.as_fd()));
-        sinks.extend(output.filter(|output| output.has_backlog()).map(|_| stderr.as_fd()));
+    /// Whoever has the outcome must find the PID file, the folder and stderr free.
+    fn prepare_for_outcome(&mut self, owner: Option<&Subject>) {
+        if self.core.has_lost_front
+            && let Some(pidfile) = self.pidfile.take()
+        {
+            pidfile.release();
+        }
+        self.core.settle(&self.descendants);
+        if self.has_let_go {
+            return;
+        }
+        // Someone else may have stopped the front, which must not be left behind.
+        if let Some(job_control) = &self.job_control
+            && self.core.life.reason() != Reason::Exited
+        {
+            job_control.signal_front(sys::CONT);
+        }
+        if self.core.is_front_yet_to_take_outcome() {
+            return;
+        }
+        self.has_let_go = true;
+        if self.setup.plan.rules.has_cleanup {
+            let _ = std::env::set_current_dir("/");
+        }
+        if !self.may_keep_stderr(owner) {
+            sys::release_stderr();
+        }
+    }
 
+    /// Stderr is kept for a warning after the owner's death, but only if nobody can notice that: the
+    /// owner holds it anyway, and no reader waits for its EOF.
+    fn may_keep_stderr(&self, owner: Option<&Subject>) -> bool {
+        let plan = self.setup.plan;
+        if plan.is_quiet || sys::stderr_kind() == StreamKind::PipeOrSocket {
+            return false;
+        }
+        plan.channel.is_some()
+            || matches!(owner, Some(Subject::Pinned(it)) if descriptors::shares_stderr(it.pid()))
+    }
+
+    /// Sleeps until there may be news. Returns whether `owners_exit` has become readable.
+    fn wait(&self, owners_exit: Option<BorrowedFd<'_>>, polls_owner: bool) -> bool {
+        let (life, clients) = (&self.core.life, &self.core.clients);
+        let sentinel = life.awaits().and_then(|it| self.descendants.sentinel_of(it));
+        let sentinels_exit = sentinel.and_then(|it| it.handle()?.exit_source());
+        let stderr = io::stderr();
+
+        let mut sources = vec![self.signals.as_fd()];
+        let mut sinks = Vec::new();
+        sources.extend(clients.listener().map(AsFd::as_fd));
+        for channel in clients.channels() {
+            sources.push(channel.stream.as_fd());
+            if channel.has_unsent() {
+                sinks.push(channel.stream.as_fd());
+            }
+        }
+        if let Some(output) = &self.setup.cleanup_output
+            && life.has_started_cleanup()
+        {
+            sources.push(output.as_fd());
+            if output.has_backlog() {
+                sinks.push(stderr.as_fd());
+            }
+        }
+        sources.extend(self.discarded.iter().map(AsFd::as_fd));
+        sources.extend(sentinels_exit.as_ref().map(AsFd::as_fd));
+        sources.extend(owners_exit);
+
+        let timeout = self.timeout(polls_owner, sentinels_exit.is_some());
+        let last_ready = await_either(&sources, &sinks, timeout);
+        owners_exit.is_some() && last_ready == Some(sources.len() - 1)
+    }
+
+    fn timeout(&self, polls_owner: bool, has_sentinel: bool) -> Option<Duration> {
+        let life = &self.core.life;
         // macOS sends no CHLD when a child is continued, so a stopped command is polled.
         let may_continue =
-            sys::OS == Os::MacOs && self.mirror.as_ref().is_some_and(|it| it.stop.is_some());
-        let is_unreported = sentinels_exit.is_none()
-            && life.awaits().is_some_and(|whom| !self.all.reports_end_of(whom));
-        let is_urgent = matches!(life.phase(), Phase::Stopping | Phase::Killing | Phase::Settling);
-        let polls =
-            polls_owner || may_continue || is_unreported || (is_urgent && self.all.has_heir());
-        let interval = polls.then_some(if is_urgent { POLL_INTERVAL / 10 } else { POLL_INTERVAL });
-        let sweep = self.all.sweep.as_ref().map(|sweep| sweep.pause);
-        let timeout = soonest([self.desk.timeout(), interval, sweep, self.backlog_time]);
-        await_either(&sources, &sinks, timeout) == Some(sources.len() - 1) && owners_exit.is_some()
+            sys::OS == Os::MacOs && self.job_control.as_ref().is_some_and(|it| it.stop.is_some());
+        let is_end_unreported = !has_sentinel
+            && life.awaits().is_some_and(|it| !self.descendants.is_every_descendant(it));
+        let is_urgent =
+            matches!(life.phase(), Phase::Stopping | Phase::Killing | Phase::LeftoversLinger(_));
+        let awaits_main_leftover = is_urgent && self.descendants.has_main_leftover();
+        let polls = polls_owner || may_continue || is_end_unreported || awaits_main_leftover;
+        let interval = if is_urgent { POLL_INTERVAL / 10 } else { POLL_INTERVAL };
+        let memory_limit = self.memory_limit.as_ref().filter(|_| self.is_measuring());
+        soonest([
+            self.core.timeout(),
+            polls.then_some(interval),
+            self.sweep.as_ref().map(|sweep| sweep.time_to_next_step),
+            memory_limit.map(MemoryLimit::time_to_next_step),
+            self.backlog_time,
+        ])
     }
 }

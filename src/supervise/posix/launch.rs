@@ -5,8 +5,9 @@ use std::io::{self, Read, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 
-use super::Setup;
+use super::setup::Setup;
 use super::strays::Strays;
+use crate::model::facts::Parent;
 use crate::model::message::{Reply, Request, Step};
 use crate::model::pid::Pid;
 use crate::model::supervisor::Mode;
@@ -15,61 +16,99 @@ use crate::process::wait::Deadline;
 use crate::supervise::start::Failure;
 use crate::sys::posix::exec::Program;
 use crate::sys::posix::{self, children, descriptors, groups, signals};
-use crate::sys::{self, Stream};
+use crate::sys::{self, Listener, Stream};
 
 /// What a child that waits before its exec is told. python/hermes_procid/_running/launch.py has the same.
 /// The word is a capital if the marks of `Strays` follow it.
 const GO: u8 = b'g';
 const GO_IN_NEW_SESSION: u8 = b's';
 
-/// Returns the command's PID, and that of the front's relay if it has one.
-pub fn start(
-    setup: &Setup<'_>,
-    front: Option<&mut Channel>,
-) -> Result<(Pid, Option<Pid>), Failure> {
-    let (plan, this) = (setup.plan, Pid::current());
+/// A command that has run exec.
+pub struct Started {
+    pub command: Pid,
+    /// The front's relay, if it has one.
+    pub relay: Option<Pid>,
+    /// Where the keeper takes requests. It is opened once nothing but the exec can delay an answer.
+    /// Without it, `terminate_tree` signals the keeper like any process.
+    pub listener: Option<Listener>,
+}
+
+pub fn start(setup: &Setup<'_>, front: Option<&mut Channel>) -> Result<Started, Failure> {
+    let plan = setup.plan;
     let program = Program::new(&plan.command, plan.executable.as_deref())?;
-    let join_group = |pid| plan.group.map_or(Ok(()), |it| groups::join(pid, it.unwrap_or(pid)));
-    let command = match (front, plan.forked) {
-        (Some(front), _) if plan.rules.mode == Mode::Supervise => {
+    match (front, plan.rules.mode) {
+        (Some(front), Mode::Supervise) => start_server(&program, front),
+        (Some(front), Mode::Run) => start_behind_front(setup, &program, front),
+        (None, _) => start_alone(setup, &program),
+    }
+}
+
+fn start_server(program: &Program, front: &Channel) -> Result<Started, Failure> {
+    groups::new_session()?;
+    let prepare = || {
+        groups::new_session()?;
+        announce(&front.stream, "forked_command");
+        signals::reset_all();
+        Ok(())
+    };
+    let listener = Listener::open().ok();
+    Ok(Started { command: spawn(program, prepare)?, relay: None, listener })
+}
+
+fn start_behind_front(
+    setup: &Setup<'_>,
+    program: &Program,
+    front: &mut Channel,
+) -> Result<Started, Failure> {
+    let held = Held::new(setup, program)?;
+    let in_new_session = setup.placement.place_command(held.pid)?;
+    front.send(&Reply::ForkedCommand(held.pid));
+    let moved = |it| if let Request::Moved { relay } = it { Some(relay) } else { None };
+    let relay = front.await_message(Deadline::NEVER, moved);
+    let relay = relay.ok_or_else(|| io::Error::other("the wrapper was killed"))?;
+    // The command exists by now, and must be supervised even from the wrong group.
+    let _ = setup.placement.leave_group();
+    Ok(Started { relay, ..held.release(in_new_session)? })
+}
+
+fn start_alone(setup: &Setup<'_>, program: &Program) -> Result<Started, Failure> {
+    let (plan, keeper) = (setup.plan, Pid::current());
+    let join_group = |command| match plan.group {
+        Some(group) => groups::join(command, group.unwrap_or(command)),
+        None => Ok(()),
+    };
+    let prepare = || {
+        die_with(keeper)?;
+        if plan.new_session {
             groups::new_session()?;
-            let prepare = || {
-                groups::new_session()?;
-                announce(&front.stream, "forked_command");
-                signals::reset_all();
-                Ok(())
-            };
-            return Ok((spawn(&program, prepare)?, None));
         }
-        (Some(front), _) => {
-            let held = Held::new(setup, &program)?;
-            let in_new_session = setup.placement.place_command(held.pid)?;
-            front.send(&Reply::ForkedCommand(held.pid));
-            let moved = |it| if let Request::Moved { relay } = it { Some(relay) } else { None };
-            let relay = front.await_message(Deadline::NEVER, moved);
-            let relay = relay.ok_or_else(|| io::Error::other("the wrapper was killed"))?;
-            // The command exists by now, and must be supervised even from the wrong group.
-            let _ = setup.placement.leave_group();
-            return Ok((held.release(in_new_session)?, relay));
-        }
-        (None, Some(_)) => {
-            let held = Held::new(setup, &program)?;
-            join_group(held.pid)?;
-            held.release(plan.new_session)?
-        }
-        (None, None) => spawn(&program, || {
-            sys::die_with_parent();
-            plan.new_session.then(groups::new_session).transpose()?;
-            join_group(Pid::current())?;
-            setup.inherited.restore();
-            Ok(())
-        })?,
+        join_group(Pid::current())?;
+        setup.inherited.restore();
+        Ok(())
+    };
+    let started = if plan.forked.is_some() {
+        let held = Held::new(setup, program)?;
+        join_group(held.pid)?;
+        held.release(plan.new_session)?
+    } else {
+        let listener = Listener::open().ok();
+        Started { command: spawn(program, prepare)?, relay: None, listener }
     };
     // A group counts as orphaned, so that Ctrl+Z does not stop it, unless a member's parent is in
     // another group of the same session. The command's parent must not change that either way.
-    let is_shared = groups::group_of(command).is_some_and(|it| Some(it) == setup.placement.group);
-    let _ = if is_shared { groups::new_session() } else { groups::join(this, this) };
-    Ok((command, None))
+    let group = groups::group_of(started.command);
+    let is_shared = group.is_some() && group == setup.placement.group;
+    let _ = if is_shared { groups::new_session() } else { groups::join(keeper, keeper) };
+    Ok(started)
+}
+
+/// In the keeper's child: has the kernel kill it when the keeper dies. It fails if that has happened.
+fn die_with(keeper: Pid) -> io::Result<()> {
+    sys::die_with_parent();
+    match sys::parent() {
+        Ok(parent) if parent != Parent::Is(keeper) => Err(io::ErrorKind::BrokenPipe.into()),
+        _ => Ok(()),
+    }
 }
 
 /// Sends the front this process's PID as a `Reply` of that name, without allocating.
@@ -92,37 +131,53 @@ pub fn spawn(program: &Program, prepare: impl Fn() -> io::Result<()>) -> Result<
 struct Held<'a> {
     pid: Pid,
     socket: File,
+    /// Python has forked it, and it runs a `preexec_fn` before its exec.
+    is_pythons: bool,
     /// Set if the child is older than these marks, and so has not inherited them.
     marks: Option<&'a Strays>,
 }
 
 impl<'a> Held<'a> {
-    /// With a `preexec_fn`, Python has forked it already.
     fn new(setup: &'a Setup<'_>, program: &Program) -> io::Result<Self> {
         if let Some((pid, fd)) = setup.plan.forked {
-            return Ok(Self { pid, socket: descriptors::take(fd)?, marks: setup.strays.as_ref() });
+            let (socket, marks) = (descriptors::take(fd)?, setup.strays.as_ref());
+            return Ok(Self { pid, socket, is_pythons: true, marks });
         }
+        // As files, they are used by `read` and `write`. A sandbox may refuse `send` and `recv`.
         let (ours, childs) = UnixStream::pair()?;
+        let (ours, childs) = (File::from(OwnedFd::from(ours)), File::from(OwnedFd::from(childs)));
+        let keeper = Pid::current();
         let Some(pid) = children::fork()? else {
             drop(ours);
             let prepare = || {
+                die_with(keeper)?;
                 let mut word = [0];
                 (&childs).read_exact(&mut word)?;
-                (word == [GO_IN_NEW_SESSION]).then(groups::new_session).transpose()?;
+                if word == [GO_IN_NEW_SESSION] {
+                    groups::new_session()?;
+                }
                 setup.inherited.restore();
                 Ok(())
             };
             posix::exit_now(exec(program, prepare, &childs))
         };
-        Ok(Self { pid, socket: OwnedFd::from(ours).into(), marks: None })
+        Ok(Self { pid, socket: ours, is_pythons: false, marks: None })
     }
 
-    fn release(mut self, in_new_session: bool) -> Result<Pid, Failure> {
+    fn release(mut self, in_new_session: bool) -> Result<Started, Failure> {
+        // A `preexec_fn` may take any time.
+        let early_listener = if self.is_pythons { None } else { Listener::open().ok() };
         // A child that has been killed meanwhile counts as a command that died at once.
         let word = if in_new_session { GO_IN_NEW_SESSION } else { GO };
-        let _ = self.socket.write(&[self.marks.map_or(word, |_| word.to_ascii_uppercase())]);
-        let _ = self.marks.map(|marks| marks.send_marks(&self.socket));
-        await_exec(self.pid, self.socket)
+        if let Some(marks) = self.marks {
+            let _ = self.socket.write(&[word.to_ascii_uppercase()]);
+            let _ = marks.send_marks(&self.socket);
+        } else {
+            let _ = self.socket.write(&[word]);
+        }
+        let command = await_exec(self.pid, self.socket)?;
+        let listener = if self.is_pythons { Listener::open().ok() } else { early_listener };
+        Ok(Started { command, relay: None, listener })
     }
 }
 
@@ -130,7 +185,10 @@ impl<'a> Held<'a> {
 /// an exit status.
 fn exec(program: &Program, prepare: impl Fn() -> io::Result<()>, mut to_parent: impl Write) -> i32 {
     let number = |error: io::Error| error.raw_os_error().unwrap_or(0);
-    let number = prepare().map_or_else(|error| -number(error), |()| number(program.exec()));
+    let number = match prepare() {
+        Ok(()) => number(program.exec()),
+        Err(error) => -number(error),
+    };
     let _ = to_parent.write(&number.to_ne_bytes());
     1
 }
@@ -138,9 +196,7 @@ fn exec(program: &Program, prepare: impl Fn() -> io::Result<()>, mut to_parent: 
 /// The exec closes the child's end.
 fn await_exec(child: Pid, mut failure: impl Read) -> Result<Pid, Failure> {
     let mut number = [0; 4];
-    if failure.read_exact(&mut number).is_err() {
-        return Ok(child);
-    }
+    let Ok(()) = failure.read_exact(&mut number) else { return Ok(child) };
     children::await_and_reap(child);
     let number = i32::from_ne_bytes(number);
     let step = if number > 0 { Step::Exec } else { Step::Setup };

@@ -53,9 +53,10 @@ impl Placement {
     pub fn leave_group(self) -> io::Result<()> {
         // The group of a session's leader is orphaned, so Ctrl+Z does not stop it: no shell would
         // continue it. It stays so only if the command's parent is in another session.
-        match self.group == self.session {
-            true => groups::new_session(),
-            false => groups::join(Pid::current(), Pid::current()),
+        if self.group == self.session {
+            groups::new_session()
+        } else {
+            groups::join(Pid::current(), Pid::current())
         }
     }
 
@@ -69,6 +70,7 @@ impl Placement {
     /// A shell puts the group that it made in the foreground. If the command has left that group,
     /// this passes the terminal on to it. Returns whether it did.
     pub fn pass_terminal_to(self, command: Pid) -> bool {
-        self.new_group_of(command).is_some_and(|group| groups::pass_terminal(self.front, group))
+        let Some(group) = self.new_group_of(command) else { return false };
+        groups::pass_terminal(self.front, group)
     }
 }

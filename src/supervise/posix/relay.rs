@@ -33,7 +33,8 @@ impl Relay {
         // relay creates one, which lasts for as long as the front is in it.
         groups::join(pid, pid)?;
         groups::join(placement.front, pid)?;
-        groups::join(pid, placement.front).map(|()| relay)
+        groups::join(pid, placement.front)?;
+        Ok(relay)
     }
 
     /// STOP or KILL, if one has reached the relay, which cannot pass those on itself.
@@ -41,7 +42,10 @@ impl Relay {
         if children::ended(Among::Only(self.pid)).is_some() {
             return Some(sys::KILL);
         }
-        matches!(children::stop_or_continue(self.pid)?, Change::Stopped(_)).then_some(sys::STOP)
+        match children::stop_or_continue(self.pid)? {
+            Change::Stopped(_) => Some(sys::STOP),
+            Change::Continued | Change::Ended(_) => None,
+        }
     }
 }
 
@@ -63,7 +67,8 @@ fn pass_signals_on(placement: Placement, command: Pid, lifeline: impl AsFd) {
                 signals::send_to_group(group, arrival.signal);
             }
         }
-        if await_any(&[signals.as_fd(), lifeline.as_fd()], None) == Some(1) {
+        let last_ready = await_any(&[signals.as_fd(), lifeline.as_fd()], None);
+        if last_ready == Some(1) {
             return;
         }
     }

@@ -15,7 +15,7 @@ use std::io;
 use std::os::fd::AsFd;
 
 use crate::model::facts::Status;
-use crate::model::kinship::{Fence, birth_order};
+use crate::model::kinship::{Filter, birth_order};
 use crate::model::origin::{Lineage, Origin};
 use crate::model::pid::Pid;
 use crate::process::identity::child_marker;
@@ -112,7 +112,7 @@ impl Strays {
         for origin in &origins {
             let Some(candidate) = identify(origin)? else { continue };
             let is_ours = lineage.contains(origin.unique)
-                || (own_group.is_some() && Fence::Group(own_group).contains(candidate.1))
+                || (own_group.is_some() && Filter::Group(own_group).contains(candidate.1))
                 || self.holds_pipe(&candidate.0)?
                 || self.is_tagged(&candidate.0)?;
             if is_ours {

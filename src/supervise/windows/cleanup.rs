@@ -3,16 +3,15 @@
 //! It has a job of its own, so that what it leaves is told from what the command has left. It writes
 //! to a pipe that we copy to stderr, so a stderr that is full or closed cannot block or fail it.
 
-use std::io::{self, ErrorKind, PipeReader, Read};
+use std::io::{self, PipeReader, Read};
 use std::process::{Child, Command, Stdio};
 use std::thread::{self, JoinHandle};
 
 use super::launch;
 use crate::model::outcome::Ending;
-use crate::model::record::shortened;
-use crate::model::supervisor::{NOT_EXECUTABLE, NOT_FOUND};
+use crate::supervise::plan::Plan;
 use crate::supervise::start::Failure;
-use crate::supervise::{Plan, warn};
+use crate::supervise::warnings::fail_cleanup;
 use crate::sys::{self, Job};
 
 pub struct Cleanup {
@@ -25,12 +24,7 @@ pub struct Cleanup {
 impl Cleanup {
     /// The error is the status of a `cleanup` that cannot be run.
     pub fn start(plan: &Plan) -> Result<Self, Ending> {
-        Self::spawn(plan).map_err(|Failure(_, error)| {
-            let name = shortened(format_args!("{:?}", plan.cleanup[0]), 200);
-            warn(format_args!("cannot run the cleanup {name}: {error}"));
-            let is_missing = error.kind() == ErrorKind::NotFound;
-            Ending::Exited(if is_missing { NOT_FOUND } else { NOT_EXECUTABLE })
-        })
+        Self::spawn(plan).map_err(|Failure(_, error)| fail_cleanup(plan, &error))
     }
 
     fn spawn(plan: &Plan) -> Result<Self, Failure> {
@@ -49,12 +43,15 @@ impl Cleanup {
 
 /// Once stderr has refused a piece, the rest is dropped.
 fn copy(mut output: PipeReader) {
-    let (mut buffer, mut is_heard) = ([0; 4096], true);
+    let mut buffer = [0; 4096];
+    let mut is_heard = true;
     while let Ok(count @ 1..) = output.read(&mut buffer) {
         // A console takes only UTF-8 from Rust, and most programs write another code page to a pipe.
         let text = String::from_utf8_lossy(&buffer[..count]);
         let is_console = io::IsTerminal::is_terminal(&io::stderr());
         let piece = if is_console { text.as_bytes() } else { &buffer[..count] };
-        is_heard = is_heard && sys::write_stderr(piece).is_ok_and(|written| written > 0);
+        if is_heard {
+            is_heard = matches!(sys::write_stderr(piece), Ok(1..));
+        }
     }
 }

@@ -6,32 +6,34 @@
 use std::io;
 use std::process::Command;
 
-use super::{exit_code, launch, release_streams};
+use super::launch;
 use crate::model::message::{Reply, Request};
 use crate::model::pid::Pid;
+use crate::model::supervisor::OWN_FAILURE;
 use crate::process::channel::Channel;
 use crate::process::wait::Deadline;
-use crate::supervise::{OWN_FAILURE, Plan};
+use crate::supervise::plan::Plan;
 use crate::sys::{self, Stream};
 
 /// Returns the exit status.
 pub fn run(plan: &Plan) -> io::Result<i32> {
     // The keeper is on our console and in our process group, so it gets each event itself.
     sys::on_console_signal(|_| {})?;
-    let (argv, (ours, keepers)) = (sys::own_argv()?, Stream::pair()?);
+    let argv = sys::own_argv()?;
+    let (ours, keepers) = Stream::pair()?;
     let link = format!("{}:{}", Pid::current(), sys::pass_down(&keepers)?);
     let prepare = |command: &mut Command| {
         command.arg(&argv[1]).args(["--front", &link]).args(&argv[2..]);
     };
     let mut keeper = launch::spawn(&argv[0], 0, prepare)?;
     drop(keepers);
-    release_streams(plan);
+    launch::release_inherited(plan);
 
     let mut channel = Channel::new(ours);
     while let Some(reply) = channel.await_message(Deadline::NEVER, Some) {
         match reply {
             Reply::Ready => channel.send(&Request::Take),
-            Reply::Outcome { status, stays: true, .. } => return Ok(exit_code(status)),
+            Reply::Outcome { status, stays: true, .. } => return Ok(status.exit_code()),
             _ => {}
         }
     }

@@ -1,5 +1,5 @@
 //! The keeper: one loop that turns what happens into the lifecycle's events, and carries out its
-//! actions. Nothing in it blocks but the wait at its end.
+//! actions. Nothing in it blocks but the wait at its end, and a request to a keeper below it.
 
 use std::fs::File;
 use std::io;
@@ -10,32 +10,42 @@ use std::time::{Duration, Instant};
 
 use super::cleanup::Cleanup;
 use super::descendants::{Descendants, living_pids};
-use super::ending;
+use super::launch::{ending, release_inherited};
 use super::sweep::Sweep;
+use super::tree_sweep;
 use crate::model::kinship::Fate;
-use crate::model::lifecycle::{Action, Event, Lifecycle, Order, Phase, Urgency, Whom};
+use crate::model::lifecycle::{Action, Event, Lifecycle, Opening, Phase};
+use crate::model::lifecycle::{Remains, Selection, Urgency};
 use crate::model::message::{Reply, Request};
 use crate::model::outcome::{Ending, Leftover};
 use crate::model::pid::Pid;
 use crate::model::supervisor::Mode;
 use crate::process::channel::Channel;
 use crate::process::identity::child_marker;
+use crate::process::memory::MemoryMeter;
 use crate::process::owner::Subject;
 use crate::process::pid_file::HeldPidFile;
+use crate::process::tree::Termination;
 use crate::process::wait::soonest;
-use crate::supervise::desk::{Desk, Facts, running};
+use crate::supervise::clients::{Clients, Kind};
+use crate::supervise::keeper_core::{KeeperCore, ProcessView};
+use crate::supervise::plan::Plan;
 use crate::supervise::start::Failure;
-use crate::supervise::{Plan, outcome_file};
-use crate::sys::{self, Bell, Handle, Job, Listener, POLL_INTERVAL};
+use crate::supervise::{ledger, outcome_file};
+use crate::sys::{self, Bell, Handle, Job, Listener, POLL_INTERVAL, StreamKind};
 
 /// How often to look while processes are being ended, or a client has no room for a reply.
 const SHORT_INTERVAL: Duration = Duration::from_millis(10);
+/// The most pipes that the keeper reads on from. A `Popen` has two.
+const MOST_DISCARDED: usize = 16;
 
 struct Keeper<'a> {
     plan: &'a Plan,
-    desk: Desk<'a>,
-    all: Descendants,
+    core: KeeperCore<'a>,
+    descendants: Descendants,
     sweep: Option<Sweep>,
+    tree_sweep: Option<Termination<'static>>,
+    memory_meter: Option<MemoryMeter>,
     owner: Option<Subject>,
     pidfile: &'a mut Option<HeldPidFile>,
     /// The signal number of each console event. The bell rings when one comes.
@@ -43,6 +53,8 @@ struct Keeper<'a> {
     bell: Arc<Bell>,
     /// Each reads on from a pipe that a client has stopped reading, or its writer would fail.
     discarders: Vec<JoinHandle<()>>,
+    /// It has let go of what it held for the `cleanup` and the front.
+    has_let_go: bool,
 }
 
 /// Starts the command and keeps it. Returns how the wrapper is to end.
@@ -54,36 +66,64 @@ pub fn run(
     pidfile: &mut Option<HeldPidFile>,
 ) -> Result<Ending, Failure> {
     // Without a listener, `terminate_tree` ends us like any process.
-    let (listener, keeper) = (Listener::open().ok(), child_marker(Pid::current())?);
-    let (bell, (events, console)) = (Arc::new(Bell::new()?), mpsc::channel());
+    let listener = Listener::open().ok();
+    let keeper = child_marker(Pid::current())?;
+    let memory_meter = plan.max_memory.map(MemoryMeter::new).transpose()?;
+    let bell = Arc::new(Bell::new()?);
+    let (events, console) = mpsc::channel();
     let ringer = bell.clone();
     sys::on_console_signal(move |signal| {
         let _ = events.send(signal);
         ringer.ring();
     })?;
     Job::enclose_children()?;
-    let all = outcome_file::replacing(plan.outcome_file.as_deref(), || Descendants::start(plan))?;
-    super::release_streams(plan);
+    let descendants =
+        outcome_file::replacing(plan.outcome_file.as_deref(), || Descendants::start(plan))?;
+    release_inherited(plan);
 
-    let mut desk = Desk::new(plan, Lifecycle::new(plan.rules), Instant::now(), listener);
+    let mut clients = Clients::new(listener);
     if let Some(mut caller) = caller.take() {
-        caller.send(&Reply::Started { command: all.command, keeper });
-        desk.add_client(caller, None, false);
+        caller.send(&Reply::Started { command: descendants.command, keeper });
+        clients.add(caller, Kind::Caller);
     }
-    desk.wrapper.extend(sys::FRONT.get());
-    front.into_iter().for_each(|front| desk.add_client(front, None, true));
-    let (sweep, discarders) = Default::default();
-    Ok(Keeper { plan, desk, all, sweep, owner, pidfile, console, bell, discarders }.serve())
+    if let Some(front) = front {
+        clients.add(front, Kind::Front);
+    }
+    let life = Lifecycle::new(plan.rules);
+    let mut core = KeeperCore::new(plan, life, Instant::now(), descendants.command.pid, clients);
+    core.wrapper.extend(sys::FRONT.get());
+    let keeper = Keeper {
+        plan,
+        core,
+        descendants,
+        sweep: None,
+        tree_sweep: None,
+        memory_meter,
+        owner,
+        pidfile,
+        console,
+        bell,
+        discarders: Vec::new(),
+        has_let_go: false,
+    };
+    Ok(keeper.serve())
 }
 
+/// The loop, and turning what happens into events.
 impl Keeper<'_> {
     fn serve(mut self) -> Ending {
         loop {
             self.observe();
-            while self.act() | self.observe_leftovers() {}
-            self.tell();
-            if self.desk.is_done() {
-                return self.desk.life.status();
+            loop {
+                let has_acted = self.act();
+                let has_news = self.observe_descendants();
+                if !has_acted && !has_news {
+                    break;
+                }
+            }
+            self.report();
+            if self.core.is_done() {
+                return self.core.life.status();
             }
             self.wait();
         }
@@ -91,46 +131,59 @@ impl Keeper<'_> {
 
     /// Feeds the lifecycle with console events, requests, the command's exit and the time.
     fn observe(&mut self) {
-        // A client says `Terminating` before it ends the command, so that is read after the look at
-        // the command and fed before what it shows.
-        let exit = ending(&mut self.all.child);
-        let (notes, requests): (Vec<_>, Vec<_>) =
-            self.desk.receive().into_iter().partition(|(_, it)| *it == Request::Terminating);
+        // `terminate()` sends `Terminating` and then ends the command. So check for the exit first and
+        // read the requests second: if we saw the exit, the request has arrived, and is fed before it.
+        let exit = ending(&mut self.descendants.child);
+        let requests = self.core.clients.receive();
         while let Ok(signal) = self.console.try_recv() {
             self.hear(signal);
         }
-        if self.owner.as_ref().is_some_and(Subject::is_gone) {
-            self.desk.feed(Event::OwnerGone);
+        if !self.core.life.is_owner_gone() && self.owner.as_ref().is_some_and(Subject::is_gone) {
+            self.core.feed(Event::OwnerGone);
         }
-        notes.into_iter().for_each(|(at, note)| self.desk.handle(at, note, &self.all));
+        let (notices, requests): (Vec<_>, Vec<_>) =
+            requests.into_iter().partition(|(_, request)| *request == Request::Terminating);
+        for (at, notice) in notices {
+            self.core.handle(at, notice);
+        }
         self.note_exit(exit);
-        requests.into_iter().for_each(|(at, request)| self.obey(at, request));
-        if self.desk.sweep_clients() {
-            // Whoever has terminated the front meant the command.
-            self.desk.feed(Event::Signal(sys::TERM, Urgency::Final));
+        for (at, request) in requests {
+            self.obey(at, request);
         }
-        self.desk.feed(Event::Tick);
+        let was_front_terminated = self.core.forget_gone_clients();
+        if was_front_terminated {
+            // Whoever did that meant the command.
+            self.core.feed(Event::Signal(sys::TERM, Urgency::Final));
+        }
+        self.core.feed(Event::Tick);
+        self.observe_memory();
         self.discarders.retain(|thread| !thread.is_finished());
     }
 
     fn note_exit(&mut self, exit: Option<Ending>) {
-        self.all.has_exited |= exit.is_some();
-        exit.into_iter().for_each(|exit| self.desk.feed(Event::Exited(exit)));
+        if let Some(ending) = exit {
+            self.descendants.has_exited = true;
+            self.core.feed(Event::Exited(ending));
+        }
     }
 
     /// A console event has reached this process.
     fn hear(&mut self, signal: i32) {
-        let may_be_our_own = !self.all.told.is_empty() && matches!(signal, sys::INT | sys::BREAK);
+        let has_sent_one = !self.descendants.term_sent.is_empty();
+        if has_sent_one && matches!(signal, sys::INT | sys::BREAK) {
+            // It may be our own.
+            return;
+        }
         // The caller has not asked for the group that keeps Ctrl+C from the command.
-        let is_kept_from_command = self.all.has_own_group && self.plan.group.is_none();
-        self.desk.feed(match self.desk.life.is_alive() {
-            _ if may_be_our_own => return,
-            _ if self.plan.rules.mode == Mode::Supervise => Event::Interrupted(signal),
-            true if is_kept_from_command => Event::Stop { grace: None, timeout: false },
-            // The command has had the event itself, and decides what it means.
-            true => return,
-            false => Event::Signal(signal, Urgency::Impatient),
-        });
+        let is_kept_from_command = self.descendants.has_own_group && self.plan.group.is_none();
+        if self.plan.rules.mode == Mode::Supervise {
+            self.core.feed(Event::Interrupted(signal));
+        } else if !self.core.life.phase().has_command() {
+            self.core.feed(Event::Signal(signal, Urgency::Impatient));
+        } else if is_kept_from_command {
+            self.core.feed(Event::STOP);
+        }
+        // Otherwise the command has had the event itself, and decides what it means.
     }
 
     fn obey(&mut self, at: usize, request: Request) {
@@ -138,83 +191,121 @@ impl Keeper<'_> {
             Request::Signal(signal) => {
                 let is_final = matches!(signal, sys::TERM | sys::KILL);
                 let urgency = if is_final { Urgency::Final } else { Urgency::Nothing };
-                self.desk.feed(Event::Signal(signal, urgency));
+                self.core.feed(Event::Signal(signal, urgency));
             }
-            Request::DiscardHandle(number) => {
-                let discard = |pipe| drop(io::copy(&mut File::from(pipe), &mut io::sink()));
-                let start = |pipe| thread::Builder::new().spawn(move || discard(pipe));
-                self.discarders.extend(sys::take_pipe(number).and_then(start));
+            Request::DiscardHandle(number) => self.discard(number),
+            Request::EndTree(ref tree) => {
+                if let Some(Ok(file)) = tree.handle.map(sys::take_pipe) {
+                    self.core.clients.list[at].passed.push(file.into());
+                }
+                self.core.handle(at, request);
             }
-            Request::AskToEnd => {
-                self.all.ask_to_end(self.plan.stop_signal);
-                self.desk.handle(at, Request::Pause { only_for: None }, &self.all);
+            _ => self.core.handle(at, request),
+        }
+    }
+
+    fn discard(&mut self, handle: i32) {
+        let Ok(pipe) = sys::take_pipe(handle) else { return };
+        if self.discarders.len() < MOST_DISCARDED {
+            let read_all = || drop(io::copy(&mut File::from(pipe), &mut io::sink()));
+            self.discarders.extend(thread::Builder::new().spawn(read_all));
+        }
+    }
+
+    fn observe_memory(&mut self) {
+        if let Some(meter) = &mut self.memory_meter
+            && self.core.life.needs_memory_measured()
+        {
+            let is_over = meter.step(&self.descendants.job);
+            if is_over {
+                self.core.note_over_memory();
             }
-            _ => self.desk.handle(at, request, &self.all),
         }
     }
 
     /// Feeds the lifecycle with what has become of the descendants. Returns whether it had news.
-    fn observe_leftovers(&mut self) -> bool {
-        let before = self.desk.life.clone();
+    fn observe_descendants(&mut self) -> bool {
+        let before = self.core.life.clone();
         let has_swept = self.advance_sweep();
-        if self.all.heir.take_if(|heir| heir.has_ended().unwrap_or(false)).is_some() {
-            self.desk.feed(Event::HeirExited);
+        let main_leftover = self.descendants.main_leftover.as_ref();
+        if main_leftover.is_some_and(|it| it.has_ended().unwrap_or(false)) {
+            self.descendants.main_leftover = None;
+            self.core.feed(Event::MainLeftoverExited);
         }
-        if let Some(exit) = self.all.cleanup.as_mut().and_then(|it| ending(&mut it.child)) {
-            self.desk.feed(Event::CleanupExited(exit));
+        if let Some(cleanup) = &mut self.descendants.cleanup
+            && let Some(exit) = ending(&mut cleanup.child)
+        {
+            self.core.feed(Event::CleanupExited(exit));
         }
-        if let Some(sweep) = self.sweep.take_if(|_| has_swept) {
-            self.finish_sweep(sweep);
+        if has_swept {
+            self.finish_sweep();
             return true;
         }
-        let is_awaited = self.desk.life == before && before.awaits().is_some();
-        if is_awaited && living_pids(&self.all.job).next().is_none() {
-            self.desk.feed(Event::Cleared);
+        let is_awaited = self.core.life == before && before.awaits().is_some();
+        if is_awaited && living_pids(&self.descendants.job).next().is_none() {
+            self.core.feed(Event::Cleared);
         }
-        self.desk.life != before
+        self.core.life != before
     }
 
     /// Returns whether there is a sweep that has finished.
     fn advance_sweep(&mut self) -> bool {
-        match (&mut self.sweep, &self.all.cleanup) {
-            (Some(sweep), Some(cleanup)) if sweep.whom == Whom::Cleanup => {
-                sweep.advance(&cleanup.job, &[])
-                    && (cleanup.copier.is_finished() || sweep.is_overdue())
+        if let Some(termination) = &mut self.tree_sweep {
+            return tree_sweep::advance(termination);
+        }
+        let Some(sweep) = &mut self.sweep else { return false };
+        match &self.descendants.cleanup {
+            Some(cleanup) if sweep.selection == Selection::Cleanup => {
+                let is_empty = sweep.advance(&cleanup.job, &[]);
+                is_empty && (cleanup.copier.is_finished() || sweep.is_overdue())
             }
-            (Some(sweep), _) => sweep.advance(&self.all.job, &self.all.told()),
-            (None, _) => false,
+            _ => sweep.advance(&self.descendants.job, &self.descendants.living_with_term()),
         }
     }
 
-    fn finish_sweep(&mut self, sweep: Sweep) {
-        let exit = ending(&mut self.all.child);
+    fn finish_sweep(&mut self) {
+        let exit = ending(&mut self.descendants.child);
         self.note_exit(exit);
-        if sweep.whom == Whom::Cleanup {
-            self.all.cleanup = None;
-        } else {
-            let mut leftovers = sweep.leftovers();
-            leftovers.retain(|it| it.pid != self.all.command.pid || it.fate == Fate::Survived);
-            self.desk.note(leftovers);
+        if let Some(termination) = self.tree_sweep.take() {
+            self.core.ledger.note(termination.leftovers());
+            let is_empty = living_pids(&self.descendants.job).next().is_none();
+            self.core.feed(Event::TreeEnded(Remains::of(!is_empty, exit.is_some())));
         }
-        self.desk.feed(Event::Cleared);
+        if let Some(sweep) = self.sweep.take() {
+            if sweep.selection == Selection::Cleanup {
+                self.descendants.cleanup = None;
+            } else {
+                self.core.ledger.note(sweep.leftovers());
+            }
+            self.core.feed(Event::Cleared);
+        }
     }
+}
 
-    /// Carries out the lifecycle's actions. Returns whether there were any.
+/// Carrying out the lifecycle's actions.
+impl Keeper<'_> {
+    /// Returns whether there were any.
     fn act(&mut self) -> bool {
         let mut has_acted = false;
-        while let Some(action) = self.desk.next_action(&self.all) {
+        while let Some(action) = self.core.next_action() {
             has_acted = true;
             match action {
-                Action::Send(Order::Signal(signal)) => self.signal(signal, Fate::Terminated),
-                Action::Send(Order::End) => self.ask_command(),
-                Action::Send(Order::Kill) => self.signal(sys::TERM, Fate::Killed),
-                Action::EndLeftovers { whom, grace, told } => self.start_sweep(whom, grace, told),
-                Action::Hurry(grace) => self.sweep.iter_mut().for_each(|it| it.hurry(grace)),
+                Action::Signal(signal) => self.signal(signal, Fate::Terminated),
+                Action::SendStopSignal => self.ask_command(),
+                // Windows has no stopped processes.
+                Action::Continue => {}
+                Action::Kill => self.signal(sys::TERM, Fate::Killed),
+                Action::EndLeftovers { selection, opening, grace } => {
+                    self.start_sweep(selection, opening, grace);
+                }
+                Action::EndTree => self.start_tree_sweep(),
+                Action::Hurry(grace) => self.hurry(grace),
+                Action::KillKept => self.core.kill_members(&self.descendants),
                 Action::StartCleanup => match Cleanup::start(self.plan) {
-                    Ok(cleanup) => self.all.cleanup = Some(cleanup),
-                    Err(status) => self.desk.feed(Event::CleanupExited(status)),
+                    Ok(cleanup) => self.descendants.cleanup = Some(cleanup),
+                    Err(status) => self.core.feed(Event::CleanupExited(status)),
                 },
-                Action::Send(Order::Continue) | Action::Record => {}
+                Action::Record => self.core.write_outcome_file(&self.descendants),
             }
         }
         has_acted
@@ -222,95 +313,147 @@ impl Keeper<'_> {
 
     /// A command that cannot be asked is terminated. The request reaches its descendants too.
     fn ask_command(&mut self) {
-        self.desk.before_signal();
-        let (addressee, living) = (self.all.addressee(), self.all.living(Whom::Scope));
-        let mut others = Vec::from_iter(living.iter().filter_map(|(it, _)| running(it)));
-        self.all.ask_to_end(self.plan.stop_signal);
-        others.retain(|it| self.all.told.iter().any(|told| told.marker == it.marker));
-        self.note(others, Fate::Terminated);
-        if !addressee.is_some_and(|it| self.all.told.contains(&it)) {
+        self.core.warn_if_for_owner();
+        let addressee = self.descendants.choose_addressee();
+        let living = self.descendants.living(Selection::Scope);
+        let entries = living.iter().filter_map(|(it, _)| ledger::describe(it, Fate::Terminated));
+        let mut entries: Vec<Leftover> = entries.collect();
+        self.descendants.ask_to_end(self.plan.stop_signal);
+        let term_sent = &self.descendants.term_sent;
+        entries.retain(|entry| term_sent.iter().any(|process| process.marker == entry.marker));
+        self.core.ledger.note(entries);
+        if !addressee.is_some_and(|addressee| term_sent.contains(&addressee)) {
             self.signal(sys::TERM, Fate::Terminated);
         }
     }
 
-    /// `fate` is that of a leftover which this ends in the command's place.
+    /// `fate` is that of the command or the main leftover, if this ends it.
     fn signal(&mut self, signal: i32, fate: Fate) {
-        let Some(addressee) = self.all.addressee() else { return };
-        let leftover = running(&addressee);
-        if addressee.signal(signal).is_ok() && matches!(signal, sys::TERM | sys::KILL) {
-            self.note(leftover, fate);
+        let Some(addressee) = self.descendants.choose_addressee() else { return };
+        let entry = ledger::describe(&addressee, fate);
+        let sent = addressee.signal(signal);
+        if sent.is_ok() && matches!(signal, sys::TERM | sys::KILL) {
+            self.core.ledger.note(entry);
         }
     }
 
-    fn note(&mut self, ended: impl IntoIterator<Item = Leftover>, fate: Fate) {
-        let leftovers = ended.into_iter().filter(|it| it.marker != self.all.command);
-        self.desk.note(leftovers.map(|it| Leftover { fate, ..it }).collect());
-    }
-
-    fn start_sweep(&mut self, whom: Whom, grace: Duration, told: bool) {
-        if whom == Whom::Cleanup {
-            match &self.all.cleanup {
-                Some(cleanup) => self.sweep = Some(Sweep::new(whom, &cleanup.job, grace)),
-                None => self.desk.feed(Event::Cleared),
+    fn start_sweep(&mut self, selection: Selection, opening: Opening, grace: Duration) {
+        if selection == Selection::Cleanup {
+            match &self.descendants.cleanup {
+                Some(cleanup) => {
+                    self.sweep = Some(Sweep::new(selection, &cleanup.job, opening, grace));
+                }
+                None => self.core.feed(Event::Cleared),
             }
             return;
         }
-        self.sweep = Some(Sweep::new(whom, &self.all.job, grace));
-        if living_pids(&self.all.job).next().is_some() {
-            self.desk.before_signal();
+        self.sweep = Some(Sweep::new(selection, &self.descendants.job, opening, grace));
+        if opening == Opening::Kill {
+            // The sweep ends the job only once the supervisors in it have run their `cleanup`.
+            return self.core.kill_members(&self.descendants);
         }
-        if !told {
-            self.all.ask_to_end(sys::TERM);
+        if living_pids(&self.descendants.job).next().is_some() {
+            self.core.warn_if_for_owner();
+        }
+        self.descendants.ask_to_end(sys::TERM);
+    }
+
+    fn start_tree_sweep(&mut self) {
+        if let Some((request, grace)) = self.core.next_tree_request() {
+            self.tree_sweep = Some(tree_sweep::start(&request, grace, &mut self.descendants));
         }
     }
 
-    /// Tells the clients what is new, and lets go of what is no longer needed.
-    fn tell(&mut self) {
-        self.desk.has_more_work = !self.discarders.is_empty();
-        if self.desk.life.is_ready() {
-            self.pidfile.take().into_iter().for_each(HeldPidFile::release);
-            // Windows would not let anyone delete our working directory.
-            let _ = std::env::set_current_dir("/");
+    fn hurry(&mut self, grace: Duration) {
+        if let Some(sweep) = &mut self.sweep {
+            sweep.hurry(grace);
         }
-        if self.desk.life.is_ready() && self.desk.is_deserted() {
-            self.desk.feed(Event::Taken);
-            self.act();
+        if let Some(termination) = &mut self.tree_sweep {
+            termination.hurry(grace);
         }
-        if self.desk.announce(&self.all) {
-            sys::release_piped_stderr();
-            // If the console's closing ended us, it would end all that is to outlive the caller.
-            if self.owner.is_none() {
-                sys::leave_console();
-            }
+    }
+}
+
+/// The end of a turn.
+impl Keeper<'_> {
+    /// Lets go of what is no longer needed, and tells the clients what is new.
+    fn report(&mut self) {
+        self.core.is_discarding = !self.discarders.is_empty();
+        if self.core.life.phase().is_ready() {
+            self.prepare_for_outcome();
+        }
+        self.core.announce(&self.descendants);
+    }
+
+    /// Whoever has the outcome must find the PID file, the folder and stderr free.
+    fn prepare_for_outcome(&mut self) {
+        if let Some(pidfile) = self.pidfile.take() {
+            pidfile.release();
+        }
+        self.core.settle(&self.descendants);
+        if self.has_let_go || self.core.is_front_yet_to_take_outcome() {
+            return;
+        }
+        self.has_let_go = true;
+        let _ = std::env::set_current_dir("/");
+        // Stderr is kept for a warning after the owner's death, but only if nobody can notice that.
+        let is_owners = self.plan.channel.is_some() && !self.plan.is_quiet;
+        match sys::stderr_kind() {
+            StreamKind::Terminal => {}
+            StreamKind::Other if is_owners => {}
+            StreamKind::Other | StreamKind::PipeOrSocket => sys::release_stderr(),
+        }
+        // If the console's closing ended us, it would end all that is to outlive the caller.
+        if self.owner.is_none() {
+            sys::leave_console();
         }
     }
 
     /// Sleeps until there may be news.
     fn wait(&self) {
-        let (life, all) = (&self.desk.life, &self.all);
-        let channels = || self.desk.clients.iter().map(|client| &client.channel);
-        let reads = Vec::from_iter(channels().map(|channel| channel.stream.readiness()));
-        let arrival = self.desk.listener().map(Listener::arrival);
+        let (life, clients, descendants) = (&self.core.life, &self.core.clients, &self.descendants);
+        let reads = Vec::from_iter(clients.channels().map(|channel| channel.stream.readiness()));
+        let arrival = clients.listener().map(Listener::arrival);
         // A job cannot be waited on, but it is not empty before any one member has ended.
-        let member =
-            life.awaits().map(|_| Handle::open(living_pids(&all.job).next()?).ok()?.live());
-        let owner = self.owner.as_ref().filter(|_| !life.is_owner_gone()).map(Subject::handle);
-        let heir = all.heir.as_ref().map(|heir| heir.handle());
-        let processes = [owner, heir, member.as_ref().map(Option::as_ref)].into_iter().flatten();
+        let first_member = || Handle::open(living_pids(&descendants.job).next()?).ok()?.live();
+        let member = life.awaits().map(|_| first_member());
 
         // A `None` among these stands for something that has to be polled.
         let mut sources = vec![Some(self.bell.as_handle())];
-        sources.extend((!all.has_exited).then(|| Some(all.child.as_handle())));
-        let cleanup = all.cleanup.as_ref().filter(|_| life.phase() == Phase::Cleaning);
-        sources.extend(cleanup.map(|cleanup| Some(cleanup.child.as_handle())));
-        sources.extend(processes.map(|handle| handle?.exit_source()));
+        if !descendants.has_exited {
+            sources.push(Some(descendants.child.as_handle()));
+        }
+        if let (Some(cleanup), Phase::RunningCleanup) = (&descendants.cleanup, life.phase()) {
+            sources.push(Some(cleanup.child.as_handle()));
+        }
+        if let (Some(owner), false) = (&self.owner, life.is_owner_gone()) {
+            sources.push(owner.handle().and_then(Handle::exit_source));
+        }
+        if let Some(main_leftover) = &descendants.main_leftover {
+            sources.push(main_leftover.handle().and_then(Handle::exit_source));
+        }
+        if let Some(member) = &member {
+            sources.push(member.as_ref().and_then(Handle::exit_source));
+        }
         sources.extend(arrival.iter().map(|it| it.as_ref().ok().map(AsHandle::as_handle)));
         sources.extend(reads.iter().map(|it| it.as_ref().ok().map(AsHandle::as_handle)));
         sources.extend(self.discarders.iter().map(|thread| Some(thread.as_handle())));
 
-        let is_urgent = self.sweep.is_some() || channels().any(Channel::has_unsent);
-        let polling = sources.iter().any(Option::is_none).then_some(POLL_INTERVAL);
-        let timeout = soonest([self.desk.timeout(), polling, is_urgent.then_some(SHORT_INTERVAL)]);
-        sys::await_any(&Vec::from_iter(sources.into_iter().flatten()), timeout);
+        let polls = sources.iter().any(Option::is_none);
+        sys::await_any(&Vec::from_iter(sources.into_iter().flatten()), self.timeout(polls));
+    }
+
+    fn timeout(&self, polls: bool) -> Option<Duration> {
+        let is_urgent = self.sweep.is_some()
+            || self.tree_sweep.is_some()
+            || self.core.clients.channels().any(Channel::has_unsent);
+        let meter = self.memory_meter.as_ref().filter(|_| self.core.life.needs_memory_measured());
+        soonest([
+            self.core.timeout(),
+            polls.then_some(POLL_INTERVAL),
+            is_urgent.then_some(SHORT_INTERVAL),
+            self.tree_sweep.as_ref().map(Termination::time_to_next_step),
+            meter.map(MemoryMeter::time_to_next_step),
+        ])
     }
 }

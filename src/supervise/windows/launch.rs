@@ -9,10 +9,11 @@ use std::process::{Child, Command};
 
 use crate::model::marker::Marker;
 use crate::model::message::Step;
+use crate::model::outcome::Ending;
 use crate::model::pid::Pid;
 use crate::model::supervisor::{Leftovers, Scope};
 use crate::process::identity::child_marker;
-use crate::supervise::Plan;
+use crate::supervise::plan::Plan;
 use crate::supervise::start::Failure;
 use crate::sys::{self, Job};
 
@@ -39,7 +40,8 @@ pub fn start(plan: &Plan, has_own_group: bool) -> Result<(Job, Child, Marker), F
             || (plan.rules.leftovers == Leftovers::Auto && !sys::is_cygwin(child))
     };
     spawn_in_job(program, group, prepare, may_break_away).map_err(|Failure(step, error)| {
-        Failure(step, if plan.channel.is_some() { with_code(error) } else { error })
+        let needs_code = plan.channel.is_some() && step == Step::Exec;
+        Failure(step, if needs_code { with_code(error) } else { error })
     })
 }
 
@@ -51,12 +53,42 @@ pub fn spawn_in_job(
     may_break_away: impl Fn(&Child) -> bool,
 ) -> Result<(Job, Child, Marker), Failure> {
     let spawned = spawn(program, flags | sys::CREATE_SUSPENDED, prepare);
-    let child = spawned.map_err(|error| Failure(Step::Exec, error))?;
-    let job = Job::new(may_break_away(&child))?;
-    job.add(&child)?;
+    let mut child = spawned.map_err(|error| Failure(Step::Exec, error))?;
+    match enclose_and_resume(&child, may_break_away(&child)) {
+        Ok((job, marker)) => Ok((job, child, marker)),
+        Err(error) => {
+            // Outside the job, nothing else would end the suspended child.
+            let _ = child.kill();
+            Err(error.into())
+        }
+    }
+}
+
+fn enclose_and_resume(child: &Child, may_break_away: bool) -> io::Result<(Job, Marker)> {
+    let job = Job::new(may_break_away)?;
+    job.add(child)?;
     let marker = child_marker(Pid::new(child.id()).expect("a child has a PID"))?;
-    sys::resume_process(&child)?;
-    Ok((job, child, marker))
+    sys::resume_process(child)?;
+    Ok((job, marker))
+}
+
+/// Call it once the child has its own copies. Each pipe then reaches its EOF, and each file and
+/// folder can be deleted, when the command lets go of it.
+pub fn release_inherited(plan: &Plan) {
+    sys::release_streams();
+    // The `cleanup` will run in our folder, and write to our stderr.
+    if plan.rules.has_cleanup {
+        return;
+    }
+    let _ = env::set_current_dir("/");
+    if plan.is_quiet {
+        sys::release_stderr();
+    }
+}
+
+/// `None` while the child runs.
+pub fn ending(child: &mut Child) -> Option<Ending> {
+    child.try_wait().ok()??.code().map(Ending::Exited)
 }
 
 /// `Popen` is told only a Windows error code, which the errors of `Command`'s own checks lack.
@@ -88,10 +120,11 @@ fn search(program: &OsStr) -> Option<PathBuf> {
     let names =
         listed.split(';').filter(is_runnable).map(|it| [program, it.as_ref()].join("".as_ref()));
     let names = Vec::from_iter(names);
-    let folders = match Path::new(program).file_name() == Some(program) {
+    let folders = if Path::new(program).file_name() == Some(program) {
         // An empty entry would mean the current folder, which `Command` does not search either.
-        true => env::split_paths(&env::var_os("PATH")?).filter(|it| it != Path::new("")).collect(),
-        false => vec![PathBuf::new()],
+        env::split_paths(&env::var_os("PATH")?).filter(|it| it != Path::new("")).collect()
+    } else {
+        vec![PathBuf::new()]
     };
     folders.iter().flat_map(|it| names.iter().map(|name| it.join(name))).find(|it| it.is_file())
 }

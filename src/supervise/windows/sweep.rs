@@ -5,19 +5,19 @@ use std::time::Duration;
 
 use super::descendants::{living_pids, members};
 use crate::model::kinship::Fate;
-use crate::model::lifecycle::Whom;
+use crate::model::lifecycle::{Opening, Selection, StopCause};
 use crate::model::message::Request;
 use crate::model::outcome::Leftover;
 use crate::model::pid::Pid;
 use crate::model::supervisor::{CLEANUP_LIMIT, KILL_PATIENCE};
-use crate::process::Process;
-use crate::process::channel::{self, Channel};
+use crate::process::channel::Channel;
 use crate::process::wait::Deadline;
-use crate::supervise::desk::running;
+use crate::process::{Process, keepers};
+use crate::supervise::ledger;
 use crate::sys::Job;
 
 pub struct Sweep {
-    pub whom: Whom,
+    pub selection: Selection,
     /// Those that were there at the start, with the fates that they have if they end now.
     listed: Vec<(Process, Leftover)>,
     /// Keepers in the job. Each ends its own processes, and must be left time for its `cleanup`.
@@ -33,37 +33,47 @@ fn is_alive(process: &Process) -> bool {
 }
 
 impl Sweep {
-    pub fn new(whom: Whom, job: &Job, grace: Duration) -> Self {
+    pub fn new(selection: Selection, job: &Job, opening: Opening, grace: Duration) -> Self {
         let mut living = members(job);
-        let mut keepers = Vec::from_iter(living.iter().map(|(process, _)| process.unpinned()));
-        let _kept_on_doubt = channel::remove_supervisors(&mut living);
-        let named = living.into_iter().filter_map(|(process, _)| {
-            let leftover = Leftover { fate: Fate::Terminated, ..running(&process)? };
-            Some((process, leftover))
-        });
-        let listed = named.collect();
-        keepers.retain(|process| stop_keeper(process, grace));
+        let everyone = Vec::from_iter(living.iter().map(|(process, _)| process.unpinned()));
+        let _kept_on_doubt = keepers::remove_supervisors(&mut living);
+        let fate = if opening == Opening::Kill { Fate::Killed } else { Fate::Terminated };
+        let mut listed = Vec::new();
+        for (process, _) in living {
+            if let Some(entry) = ledger::describe(&process, fate) {
+                listed.push((process, entry));
+            }
+        }
         let longest = grace.saturating_mul(2).saturating_add(CLEANUP_LIMIT + KILL_PATIENCE);
-        let (keepers_limit, grace_ends) = (Deadline::after(longest), Deadline::after(grace));
-        Self { whom, listed, keepers, keepers_limit, grace_ends, limit: None }
+        Self {
+            selection,
+            listed,
+            keepers: stop_keepers(everyone, grace),
+            keepers_limit: Deadline::after(longest),
+            grace_ends: Deadline::after(grace),
+            limit: None,
+        }
     }
 
     /// Lets the grace end no later than that time from now.
     pub fn hurry(&mut self, grace: Duration) {
         self.grace_ends = self.grace_ends.or_after(grace);
-        self.keepers.retain(|keeper| stop_keeper(keeper, grace));
+        self.keepers = stop_keepers(std::mem::take(&mut self.keepers), grace);
     }
 
-    /// `told` are the live members that have been asked to end. Returns whether it has finished.
-    pub fn advance(&mut self, job: &Job, told: &[Pid]) -> bool {
+    /// `term_sent` are the live members that have been asked to end. Returns whether it has finished.
+    pub fn advance(&mut self, job: &Job, term_sent: &[Pid]) -> bool {
         if self.limit.is_none() {
-            let has_grace = !told.is_empty() && !self.grace_ends.has_passed();
+            let has_grace = !term_sent.is_empty() && !self.grace_ends.has_passed();
             if has_grace || (self.keepers.iter().any(is_alive) && !self.keepers_limit.has_passed())
             {
                 return false;
             }
-            let deaf = self.listed.iter_mut().filter(|(it, ..)| told.contains(&it.pid()));
-            deaf.for_each(|(_, leftover)| leftover.fate = Fate::Killed);
+            for (process, entry) in &mut self.listed {
+                if term_sent.contains(&process.pid()) {
+                    entry.fate = Fate::Killed;
+                }
+            }
             self.limit = Some(Deadline::after(KILL_PATIENCE));
         }
         if living_pids(job).next().is_some() {
@@ -79,17 +89,26 @@ impl Sweep {
     }
 
     pub fn leftovers(self) -> Vec<Leftover> {
-        let settle = |(process, leftover): (Process, Leftover)| match is_alive(&process) {
-            true => Leftover { fate: Fate::Survived, ..leftover },
-            false => leftover,
-        };
-        self.listed.into_iter().map(settle).collect()
+        let mut leftovers = Vec::new();
+        for (process, mut entry) in self.listed {
+            if is_alive(&process) {
+                entry.fate = Fate::Survived;
+            }
+            leftovers.push(entry);
+        }
+        leftovers
     }
 }
 
-/// Returns whether the process is a keeper, which has now been told to end everything.
-fn stop_keeper(process: &Process, grace: Duration) -> bool {
-    let stop =
-        Request::Stop { grace: Some(grace.as_secs_f64()), cause: "stop".into(), timeout: false };
-    channel::connect(process).ok().flatten().map(|it| Channel::new(it).send(&stop)).is_some()
+/// Has each keeper among `processes` end everything. Returns those keepers.
+fn stop_keepers(processes: Vec<Process>, grace: Duration) -> Vec<Process> {
+    let stop = Request::Stop { grace: Some(grace.as_secs_f64()), cause: StopCause::Stop };
+    let mut stopped = Vec::new();
+    for process in processes {
+        if let Ok(Some(stream)) = keepers::connect(&process) {
+            Channel::new(stream).send(&stop);
+            stopped.push(process);
+        }
+    }
+    stopped
 }

@@ -2,17 +2,19 @@
 #![allow(unsafe_code)]
 
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io::{self, IsTerminal, Read};
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
 use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, open};
-use nix::sys::stat::{Mode, fstat};
+use nix::sys::stat::{Mode, fstat, stat};
 use nix::unistd::{dup2_stderr, dup2_stdin, dup2_stdout, write};
 use rustix::process::{Resource, getrlimit};
 
 use super::{await_any, await_either};
+use crate::model::pid::Pid;
+use crate::sys::StreamKind;
 
 /// `None` if the descriptor is not open.
 fn closes_on_exec(fd: RawFd) -> Option<bool> {
@@ -98,11 +100,36 @@ fn polled() -> Vec<RawFd> {
     open
 }
 
-/// Lets go of stderr if it is a pipe or a socket, whose reader may be waiting for its EOF.
-pub fn release_piped_stderr() {
-    let kind = fstat(io::stderr()).map(|stat| stat.st_mode & libc::S_IFMT);
-    if matches!(kind, Ok(libc::S_IFIFO | libc::S_IFSOCK)) {
-        let _ = null().map(dup2_stderr);
+pub fn release_stderr() {
+    if let Ok(null) = null() {
+        let _ = dup2_stderr(null);
+    }
+}
+
+pub fn stdin_kind() -> StreamKind {
+    kind_of(&io::stdin())
+}
+
+pub fn stderr_kind() -> StreamKind {
+    kind_of(&io::stderr())
+}
+
+fn kind_of(stream: &(impl AsFd + IsTerminal)) -> StreamKind {
+    match fstat(stream).map(|stat| stat.st_mode & libc::S_IFMT) {
+        Ok(libc::S_IFIFO | libc::S_IFSOCK) => StreamKind::PipeOrSocket,
+        Ok(libc::S_IFCHR) if stream.is_terminal() => StreamKind::Terminal,
+        _ => StreamKind::Other,
+    }
+}
+
+/// Whether that process has the same file as its stderr. Only Linux tells.
+pub fn shares_stderr(pid: Pid) -> bool {
+    if cfg!(target_os = "macos") {
+        return false;
+    }
+    match (fstat(io::stderr()), stat(format!("/proc/{pid}/fd/2").as_str())) {
+        (Ok(ours), Ok(theirs)) => (ours.st_dev, ours.st_ino) == (theirs.st_dev, theirs.st_ino),
+        _ => false,
     }
 }
 

@@ -121,6 +121,12 @@ pub fn ignore(signal: i32) {
     unsafe { libc::signal(signal, libc::SIG_IGN) };
 }
 
+impl sys::Signals {
+    pub fn discard_pending(&self) {
+        while self.next().is_some() {}
+    }
+}
+
 /// What the supervisor has changed in the signal settings that it inherited.
 #[derive(Clone, Copy)]
 pub struct Inherited {

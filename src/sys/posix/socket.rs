@@ -158,7 +158,11 @@ impl Stream {
         let length = recvmsg(&self.socket, parts, &mut control, RecvFlags::empty())?.bytes;
         for message in control.drain() {
             if let RecvAncillaryMessage::ScmRights(files) = message {
-                lock(&self.passed).extend(files.map(File::from));
+                for file in files {
+                    // Or the `cleanup` would inherit it. macOS has no flag of `recvmsg` for this.
+                    let _ = rustix::io::fcntl_setfd(&file, rustix::io::FdFlags::CLOEXEC);
+                    lock(&self.passed).push(file.into());
+                }
             }
         }
         Ok(length)

@@ -43,7 +43,10 @@ pub use plain_pipes::{Lookout, Recipient, copy_handle, is_readable};
 pub use poller::{Poller, Registration};
 pub(super) use snapshot::live_processes;
 pub use snapshot::{all_pids, name};
-pub use streams::{pass_down, release_piped_stderr, release_streams, stop_streams_being_inherited};
+pub use streams::{
+    pass_down, release_stderr, release_streams, stderr_kind, stdin_kind,
+    stop_streams_being_inherited,
+};
 pub use streams::{survive_closed_streams, take_pipe, write_stderr};
 pub use waiting::{Bell, await_any};
 pub use windows_sys::Win32::Foundation::{ERROR_BAD_ARGUMENTS, ERROR_FILE_NOT_FOUND};

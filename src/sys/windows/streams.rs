@@ -1,7 +1,7 @@
 //! The supervisor's standard handles, and those that other processes give it.
 #![allow(unsafe_code)]
 
-use std::io::{self, Result, Write};
+use std::io::{self, IsTerminal, Result, Write};
 use std::os::windows::io::{AsHandle, AsRawHandle, FromRawHandle, OwnedHandle};
 use std::ptr::null_mut;
 use std::thread;
@@ -14,6 +14,7 @@ use windows_sys::Win32::System::Console::{
 use windows_sys::Win32::System::IO::CancelSynchronousIo;
 
 use super::raw;
+use crate::sys::StreamKind;
 
 const STREAMS: [STD_HANDLE; 3] = [STD_INPUT_HANDLE, STD_OUTPUT_HANDLE, STD_ERROR_HANDLE];
 
@@ -56,11 +57,24 @@ pub fn release_streams() {
     release(STD_OUTPUT_HANDLE);
 }
 
-/// Closes stderr if it is a pipe, whose reader may be waiting for its EOF.
-pub fn release_piped_stderr() {
-    // SAFETY: the calls take no pointer, and fail harmlessly for a missing stream.
-    if unsafe { GetFileType(GetStdHandle(STD_ERROR_HANDLE)) } == FILE_TYPE_PIPE {
-        release(STD_ERROR_HANDLE);
+pub fn release_stderr() {
+    release(STD_ERROR_HANDLE);
+}
+
+pub fn stdin_kind() -> StreamKind {
+    kind_of(&io::stdin())
+}
+
+pub fn stderr_kind() -> StreamKind {
+    kind_of(&io::stderr())
+}
+
+fn kind_of(stream: &(impl AsRawHandle + IsTerminal)) -> StreamKind {
+    // SAFETY: the call takes no pointer, and fails harmlessly for a missing stream.
+    match unsafe { GetFileType(stream.as_raw_handle()) } {
+        FILE_TYPE_PIPE => StreamKind::PipeOrSocket,
+        _ if stream.is_terminal() => StreamKind::Terminal,
+        _ => StreamKind::Other,
     }
 }
 

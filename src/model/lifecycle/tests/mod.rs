@@ -1,8 +1,18 @@
 //! Every pair of phase and event, stories in which time matters, and events in a random order.
 
-use super::Action::{EndLeftovers, Hurry, Record, Send, StartCleanup};
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::Action::{Continue, EndLeftovers, Hurry, Kill, KillKept, Record, SendStopSignal};
+use super::Action::{Signal, StartCleanup};
 use super::Phase::*;
+use super::Selection::{Anyone, Attached, Cleanup, Scope};
+use super::state::WITH_THE_OWNER;
+use super::step::ZOMBIE_TIME;
 use super::*;
+use crate::model::outcome::{Ending, Reason};
+use crate::model::supervisor::{CLEANUP_LIMIT, KILL_PATIENCE, Leftovers, Mode};
+use crate::model::supervisor::{OVER_MEMORY, OWN_FAILURE, OWNER_GONE, TIMED_OUT};
 
 mod random;
 mod stories;
@@ -13,40 +23,54 @@ const SHORT: Duration = Duration::from_secs(1);
 const TERM: i32 = 15;
 
 const EXIT: Event = Event::Exited(Ending::Exited(0));
-const STOP: Event = Event::Stop { grace: None, timeout: false };
-const RESUME: Event = Event::Resume { spared: false, grace: None };
+const STOP: Event = Event::STOP;
+const TREE: Event = Event::EndTree { patience: Some(SHORT), leave: false };
 const CLEANED: Event = Event::CleanupExited(Ending::Exited(0));
+const ENDING_TREE: Phase = EndingTree { has_command: true };
 
-const EVENTS: [(&str, Event); 20] = [
+const EVENTS: [(&str, Event); 23] = [
     ("tick", Event::Tick),
     ("exit", EXIT),
     ("crash", Event::Exited(Ending::Signalled(11))),
-    ("heir", Event::HeirExited),
+    ("main", Event::MainLeftoverExited),
     ("suspended", Event::Suspended),
     ("cleared", Event::Cleared),
     ("cleaned", CLEANED),
     ("owner", Event::OwnerGone),
+    ("memory", Event::OverMemory),
     ("stop", STOP),
-    ("hurry", Event::Stop { grace: Some(SHORT), timeout: false }),
+    ("hurry", Event::Stop { grace: Some(SHORT), cause: StopCause::Stop }),
+    ("timeout", Event::Stop { grace: None, cause: StopCause::Timeout }),
     ("terminating", Event::Terminating),
     ("usr1", Event::Signal(10, Urgency::Nothing)),
     ("int", Event::Signal(2, Urgency::Impatient)),
     ("term", Event::Signal(TERM, Urgency::Final)),
     ("interrupted", Event::Interrupted(TERM)),
-    ("pause", Event::Pause),
-    ("resume", RESUME),
-    ("spare", Event::Resume { spared: true, grace: None }),
+    ("tree", TREE),
+    ("all-ended", Event::TreeEnded(Remains::Nothing)),
+    ("some-spared", Event::TreeEnded(Remains::Leftovers)),
+    ("command-spared", Event::TreeEnded(Remains::Command)),
     ("reading", Event::Reading(true)),
     ("taken", Event::Taken),
 ];
 
 fn rules(leftovers: Leftovers) -> Rules {
-    Rules { leftovers, grace: GRACE, linger: LINGER, has_cleanup: true, ..Rules::default() }
+    Rules {
+        leftovers,
+        grace: GRACE,
+        linger: LINGER,
+        has_cleanup: true,
+        stdin_ends_with_owner: true,
+        ..Rules::default()
+    }
 }
 
-fn end(whom: Whom) -> Action {
-    EndLeftovers { whom, grace: GRACE, told: false }
+fn end(selection: Selection) -> Action {
+    EndLeftovers { selection, opening: Opening::Term, grace: GRACE }
 }
+
+const KILL_ALL: Action =
+    EndLeftovers { selection: Scope, opening: Opening::Kill, grace: Duration::ZERO };
 
 /// A lifecycle with a clock.
 #[derive(Clone)]
@@ -84,94 +108,114 @@ impl Story {
 
 /// The shortest way into each phase of `run`.
 fn in_phase(phase: Phase) -> Story {
-    use Event::{Cleared, OwnerGone, Pause, Tick};
+    use Event::{Cleared, OwnerGone, Tick};
     let (leftovers, events): (_, &[Event]) = match phase {
         Running => (Leftovers::Auto, &[]),
-        Waiting => (Leftovers::Wait, &[EXIT]),
-        Lingering => (Leftovers::Auto, &[OwnerGone]),
+        WaitingForLeftovers => (Leftovers::Wait, &[EXIT]),
+        CommandLingers => (Leftovers::Auto, &[OwnerGone]),
         Stopping => (Leftovers::Auto, &[STOP]),
         Killing => (Leftovers::Auto, &[STOP, Tick]),
-        Yielding => (Leftovers::Auto, &[Pause, EXIT]),
-        Settling => (Leftovers::End, &[EXIT]),
-        Clearing => (Leftovers::End, &[EXIT, Tick]),
-        Cleaning => (Leftovers::Auto, &[EXIT]),
+        EndingTree { .. } => (Leftovers::Auto, &[TREE]),
+        LeftoversLinger(_) => (Leftovers::End, &[EXIT]),
+        EndingLeftovers(_) => (Leftovers::End, &[EXIT, Tick]),
+        RunningCleanup => (Leftovers::Auto, &[EXIT]),
+        EndingCleanup => (Leftovers::Auto, &[EXIT, CLEANED]),
         Keeping => (Leftovers::Auto, &[EXIT, CLEANED, Cleared, Tick]),
-        Empty => (Leftovers::Auto, &[EXIT, CLEANED, Cleared, Tick, Cleared]),
+        HoldingZombie => (Leftovers::Auto, &[EXIT, CLEANED, Cleared, Tick, Cleared]),
         Over => (Leftovers::Auto, &[EXIT, CLEANED, Cleared, Cleared, Event::Taken]),
     };
     let mut story = Story::new(rules(leftovers)).after(events);
-    // In `Keeping` and `Empty`, this puts the command's exit too far back to count as one with its owner.
+    // From `Keeping` on, this puts the command's exit too far back to count as one with its owner.
     story.now += WITH_THE_OWNER / 2;
     assert_eq!(story.life.phase(), phase);
     story
 }
 
-const PHASES: [Phase; 12] = [
-    Running, Waiting, Lingering, Stopping, Killing, Yielding, Settling, Clearing, Cleaning,
-    Keeping, Empty, Over,
+const PHASES: [Phase; 13] = [
+    Running,
+    WaitingForLeftovers,
+    CommandLingers,
+    Stopping,
+    Killing,
+    ENDING_TREE,
+    LeftoversLinger(Scope),
+    EndingLeftovers(Scope),
+    RunningCleanup,
+    EndingCleanup,
+    Keeping,
+    HoldingZombie,
+    Over,
 ];
 
 /// Events, the phase that each leads to, and its actions. `deadline` is the phase's own time running
 /// out. An event that a phase does not list leaves it as it is, with no action.
 #[rustfmt::skip]
 fn transitions(phase: Phase) -> Vec<(&'static str, Phase, Vec<Action>)> {
-    let ask = || vec![Send(Order::End), Send(Order::Continue)];
-    let clear = || vec![end(Whom::Scope)];
-    let while_alive = |mut own: Vec<_>| {
+    let ending_all = EndingLeftovers(Scope);
+    let ask = || ("stop hurry timeout", Stopping, vec![SendStopSignal, Continue]);
+    let end_all = |events| (events, ending_all, vec![end(Scope)]);
+    let kill_all = || ("memory", ending_all, vec![KILL_ALL]);
+    let clean_up = |events| (events, RunningCleanup, vec![StartCleanup]);
+    let end_tree = |has_command| ("tree", EndingTree { has_command }, vec![Action::EndTree]);
+    let hurried = || {
+        let action = EndLeftovers { selection: Scope, opening: Opening::Term, grace: SHORT };
+        ("hurry", ending_all, vec![action])
+    };
+    let with_command = |mut own: Vec<_>| {
         own.extend([
-            ("usr1", phase, vec![Send(Order::Signal(10))]),
-            ("int", phase, vec![Send(Order::Signal(2))]),
-            ("term", phase, vec![Send(Order::Signal(TERM))]),
+            ("usr1", phase, vec![Signal(10)]),
+            ("int", phase, vec![Signal(2)]),
+            ("term", phase, vec![Signal(TERM)]),
         ]);
         own
     };
-    let hurried = || vec![EndLeftovers { whom: Whom::Scope, grace: SHORT, told: false }];
-    let told = |grace| vec![EndLeftovers { whom: Whom::Scope, grace, told: true }];
     match phase {
-        Running => while_alive(vec![
-            ("exit", Cleaning, vec![StartCleanup]),
-            ("crash", Clearing, clear()),
-            ("owner", Lingering, vec![]),
-            ("stop hurry", Stopping, ask()),
+        Running => with_command(vec![
+            clean_up("exit"), end_all("crash"), ask(), kill_all(), end_tree(true),
+            ("owner", CommandLingers, vec![]),
         ]),
-        Waiting => while_alive(vec![
-            ("cleared", Cleaning, vec![StartCleanup]),
-            ("owner", Lingering, vec![]),
-            ("stop hurry", Stopping, ask()),
+        WaitingForLeftovers => with_command(vec![
+            clean_up("cleared"), ask(), kill_all(), end_tree(true),
+            ("owner", CommandLingers, vec![]),
         ]),
-        Lingering => while_alive(vec![
-            ("exit crash", Clearing, clear()),
-            ("stop hurry deadline", Stopping, ask()),
+        CommandLingers => with_command(vec![
+            end_all("exit crash"), ask(), kill_all(), end_tree(true),
+            ("deadline", Stopping, vec![SendStopSignal, Continue]),
         ]),
-        Stopping => while_alive(vec![
-            ("exit crash", Clearing, clear()),
-            ("suspended", Stopping, vec![Send(Order::Continue)]),
-            ("deadline", Killing, vec![Send(Order::Kill)]),
+        Stopping => with_command(vec![
+            end_all("exit crash"), kill_all(),
+            ("suspended", Stopping, vec![Continue]),
+            ("deadline", Killing, vec![Kill]),
         ]),
-        Killing => while_alive(vec![("exit crash deadline", Clearing, clear())]),
-        Yielding => vec![
-            ("resume", Clearing, clear()),
-            ("spare", Cleaning, vec![StartCleanup]),
-            ("stop terminating term", Clearing, told(GRACE)),
-            ("hurry", Clearing, told(SHORT)),
+        Killing => with_command(vec![end_all("exit crash deadline"), kill_all()]),
+        EndingTree { .. } => with_command(vec![
+            clean_up("all-ended some-spared"),
+            ("command-spared", Running, vec![]),
+            ("stop timeout", phase, vec![Hurry(GRACE)]),
+            ("hurry tree", phase, vec![Hurry(SHORT)]),
+            ("memory", phase, vec![Hurry(Duration::ZERO)]),
+        ]),
+        LeftoversLinger(_) => vec![
+            clean_up("cleared"), hurried(), kill_all(), end_tree(false),
+            end_all("owner stop timeout terminating int term deadline"),
         ],
-        Settling => vec![
-            ("cleared", Cleaning, vec![StartCleanup]),
-            ("owner stop terminating int term deadline", Clearing, clear()),
-            ("hurry", Clearing, hurried()),
+        EndingLeftovers(_) => vec![
+            clean_up("cleared"),
+            ("hurry tree", phase, vec![Hurry(SHORT)]),
+            ("memory", phase, vec![Hurry(Duration::ZERO)]),
         ],
-        Clearing => vec![
-            ("cleared", Cleaning, vec![StartCleanup]),
-            ("hurry", Clearing, vec![Hurry(SHORT)]),
+        RunningCleanup => vec![
+            ("cleaned deadline", EndingCleanup, vec![end(Cleanup)]),
+            ("memory", phase, vec![KillKept]),
         ],
-        Cleaning => vec![("cleaned deadline", Clearing, vec![end(Whom::Cleanup)])],
+        EndingCleanup => vec![("cleared", Keeping, vec![]), ("memory", phase, vec![KillKept])],
         Keeping => vec![
-            ("cleared", Empty, vec![]),
-            ("owner", Settling, vec![]),
-            ("stop terminating term", Clearing, clear()),
-            ("hurry", Clearing, hurried()),
+            end_all("stop terminating term"), hurried(), kill_all(), end_tree(false),
+            ("timeout", EndingLeftovers(Attached), vec![end(Attached)]),
+            ("owner", LeftoversLinger(Attached), vec![]),
+            ("cleared", HoldingZombie, vec![]),
         ],
-        Empty => vec![("owner taken deadline", Over, vec![])],
+        HoldingZombie => vec![("owner taken deadline", Over, vec![]), end_tree(false)],
         Over => vec![],
     }
 }
@@ -199,27 +243,28 @@ fn every_pair_of_phase_and_event() {
 
 #[test]
 fn what_each_phase_tells_the_keeper() {
-    use Prospect::{Busy, Leaving};
-    for (phase, is_alive, is_ready, awaits, prospect) in [
-        (Running, true, false, None, Prospect::Running),
-        (Waiting, true, false, Some(Whom::Scope), Prospect::Running),
-        (Lingering, true, false, None, Prospect::Running),
-        (Stopping, true, false, None, Prospect::Running),
-        (Killing, true, false, None, Prospect::Running),
-        (Yielding, false, false, None, Busy),
-        (Settling, false, false, Some(Whom::Scope), Prospect::Running),
-        (Clearing, false, false, None, Busy),
-        (Cleaning, false, false, None, Busy),
-        (Keeping, false, true, Some(Whom::Anyone), Prospect::Keeping),
-        (Empty, false, true, None, Leaving),
-        (Over, false, true, None, Leaving),
+    for (phase, has_command, is_busy, is_ready, awaits) in [
+        (Running, true, false, false, None),
+        (WaitingForLeftovers, true, false, false, Some(Scope)),
+        (CommandLingers, true, false, false, None),
+        (Stopping, true, true, false, None),
+        (Killing, true, true, false, None),
+        (ENDING_TREE, true, true, false, None),
+        (LeftoversLinger(Scope), false, false, false, Some(Scope)),
+        (EndingLeftovers(Scope), false, true, false, None),
+        (RunningCleanup, false, true, false, None),
+        (EndingCleanup, false, true, false, None),
+        (Keeping, false, false, true, Some(Anyone)),
+        (HoldingZombie, false, false, true, None),
+        (Over, false, false, true, None),
     ] {
         let life = in_phase(phase).life;
-        let told = (life.is_alive(), life.is_ready(), life.awaits(), life.prospect());
-        assert_eq!(told, (is_alive, is_ready, awaits, prospect), "{phase:?}");
-        assert_eq!(life.has_started_cleanup(), phase >= Cleaning);
-        assert_eq!(life.is_paused(), phase == Yielding);
-        assert_eq!(life.is_owner_gone(), phase == Lingering);
+        let told = (phase.has_command(), phase.is_busy(), phase.is_ready(), life.awaits());
+        assert_eq!(told, (has_command, is_busy, is_ready, awaits), "{phase:?}");
+        let is_cleaning = matches!(phase, RunningCleanup | EndingCleanup);
+        assert_eq!(life.has_started_cleanup(), is_cleaning || is_ready);
+        assert_eq!(life.needs_memory_measured(), !matches!(phase, HoldingZombie | Over));
+        assert_eq!(life.is_owner_gone(), phase == CommandLingers);
         assert_eq!(life.is_taken(), phase == Over);
     }
 }
@@ -229,25 +274,32 @@ fn the_diagram_in_the_manual_has_the_arrows_of_the_table() {
     let page = include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/architecture.md"));
     let arrow = |line: &str| {
         let (from, to) = line.split(':').next()?.split_once("-->")?;
-        Some(format!("{} {}", from.trim(), to.trim())).filter(|it| !it.contains("[*]"))
+        Some((from.trim().to_owned(), to.trim().to_owned())).filter(|_| !line.contains("[*]"))
     };
-    let drawn = std::collections::BTreeSet::from_iter(page.lines().filter_map(arrow));
-    let mut arrows = std::collections::BTreeSet::new();
+    let drawn = BTreeSet::from_iter(page.lines().filter_map(arrow));
+    let name = |phase: Phase| format!("{phase:?}").split([' ', '(']).next().unwrap().to_owned();
+    let mut arrows = BTreeSet::new();
     for from in PHASES {
-        let moves = transitions(from).into_iter().filter(|row| row.1 != from);
-        arrows.extend(moves.map(|(_, to, _)| format!("{from:?} {to:?}")));
+        for (events, to, _) in transitions(from) {
+            let is_drawn_elsewhere = from != Running && ["tree", "memory"].contains(&events);
+            if to != from && !is_drawn_elsewhere {
+                arrows.insert((name(from), name(to)));
+            }
+        }
     }
     // The table has one set of rules for each phase. Other rules add these.
-    for (leftovers, has_cleanup, events) in [
-        (Leftovers::Wait, true, &[EXIT][..]),
-        (Leftovers::End, true, &[EXIT]),
-        (Leftovers::Auto, true, &[Event::Pause, EXIT]),
-        (Leftovers::Auto, false, &[EXIT]),
-        (Leftovers::Auto, false, &[STOP, EXIT, Event::Cleared]),
+    let no_cleanup = Rules { has_cleanup: false, ..rules(Leftovers::Auto) };
+    let launcher = Rules { stdin_ends_with_owner: false, ..no_cleanup };
+    for (rules, events) in [
+        (rules(Leftovers::Wait), &[EXIT][..]),
+        (rules(Leftovers::End), &[EXIT]),
+        (no_cleanup, &[EXIT]),
+        (no_cleanup, &[STOP, EXIT, Event::Cleared]),
+        (launcher, &[Event::OwnerGone, EXIT]),
     ] {
         let (last, earlier) = events.split_last().unwrap();
-        let story = Story::new(Rules { has_cleanup, ..rules(leftovers) }).after(earlier);
-        arrows.insert(format!("{:?} {:?}", story.life.phase(), story.after(&[*last]).life.phase()));
+        let story = Story::new(rules).after(earlier);
+        arrows.insert((name(story.life.phase()), name(story.after(&[*last]).life.phase())));
     }
     assert_eq!(drawn, arrows);
 }

@@ -22,29 +22,43 @@ impl Dice {
 struct World {
     story: Story,
     is_killed: bool,
-    is_sweeping: bool,
+    /// The answer that the keeper owes to `EndLeftovers` or `EndTree`.
+    owed: Option<Event>,
+    tree_requests: usize,
     actions: Vec<Action>,
 }
 
 impl World {
     fn note(&mut self, actions: Vec<Action>) {
         for action in &actions {
-            let ends_scope = matches!(action, EndLeftovers { whom: Whom::Scope, .. });
-            self.is_killed |= ends_scope || *action == Send(Order::Kill);
-            self.is_sweeping |= matches!(action, EndLeftovers { .. });
-            if *action == StartCleanup {
-                assert!(self.is_killed || self.story.life.has_exited(), "the command still runs");
+            let ends_scope = matches!(action, EndLeftovers { selection: Scope, .. });
+            self.is_killed |= ends_scope || *action == Kill;
+            match action {
+                EndLeftovers { .. } => self.owed = Some(Event::Cleared),
+                Action::EndTree => self.owed = Some(Event::TreeEnded(Remains::Nothing)),
+                StartCleanup => {
+                    assert!(self.is_killed || self.story.life.has_exited(), "it still runs");
+                }
+                _ => {}
             }
         }
         self.actions.extend(actions);
     }
 
-    fn feed(&mut self, event: Event) {
-        // A keeper reports `Cleared` only when that is awaited.
-        let is_unasked = event == Event::Cleared
-            && !std::mem::take(&mut self.is_sweeping)
-            && self.story.life.awaits().is_none();
-        let event = if is_unasked { Event::Tick } else { event };
+    /// Leaves out the events that no keeper would report now.
+    fn feed(&mut self, mut event: Event) {
+        let life = &self.story.life;
+        match (event, self.owed) {
+            (Event::Cleared, Some(Event::Cleared)) => self.owed = None,
+            (Event::TreeEnded(remains), Some(Event::TreeEnded(_))) => {
+                self.owed = None;
+                self.is_killed |= remains != Remains::Command;
+            }
+            (Event::Cleared, _) if life.awaits().is_some() => {}
+            (Event::Cleared | Event::TreeEnded(_), _) => event = Event::Tick,
+            (Event::EndTree { .. }, _) if life.phase() != Over => self.tree_requests += 1,
+            _ => {}
+        }
         let actions = self.story.then(event);
         self.note(actions);
     }
@@ -68,9 +82,12 @@ fn play(seed: u64) {
         linger,
         timeout,
         has_cleanup,
-        is_launcher: false,
+        has_front: dice.pick(&[true, false]),
+        stdin_ends_with_owner: dice.pick(&[true, false]),
+        waits_after_success: mode == Mode::Supervise && dice.pick(&[true, false]),
     });
-    let mut world = World { story, is_killed: false, is_sweeping: false, actions: Vec::new() };
+    let actions = Vec::new();
+    let mut world = World { story, is_killed: false, owed: None, tree_requests: 0, actions };
 
     let mut recorded = None;
     for _ in 0..dice.pick(&[1, 3, 8, 30]) {
@@ -89,23 +106,23 @@ fn play(seed: u64) {
             let stored = serde_json::to_string(&world.story.life).unwrap();
             world.story.life = serde_json::from_str(&stored).unwrap();
             let actions = world.story.life.take_over(None, world.story.now);
+            world.tree_requests = world.count(Action::EndTree);
             world.note(actions);
         }
     }
-    world.feed(RESUME);
     world.feed(Event::Reading(false));
-    for _ in 0..30 {
+    for _ in 0..80 {
         let life = &world.story.life;
         match life.deadline() {
             _ if world.is_killed && !life.has_exited() && life.phase() != Over => {
                 world.feed(Event::Exited(Ending::Signalled(9)));
             }
-            _ if world.is_sweeping => world.feed(Event::Cleared),
+            _ if world.owed.is_some() => world.feed(world.owed.unwrap()),
             Some(deadline) => {
                 world.story.now = deadline;
                 world.feed(Event::Tick);
             }
-            None if life.is_ready() => world.feed(Event::Taken),
+            None if life.phase().is_ready() => world.feed(Event::Taken),
             None => panic!("it waits for ever in {:?}", life.phase()),
         }
     }
@@ -114,7 +131,8 @@ fn play(seed: u64) {
     assert!(life.has_exited() || world.is_killed);
     assert_eq!(world.count(StartCleanup), usize::from(has_cleanup));
     assert_eq!(world.count(Record), 1);
-    assert!(world.count(Send(Order::End)) <= 1 && world.count(Send(Order::Kill)) <= 1);
+    assert_eq!(world.count(Action::EndTree), world.tree_requests);
+    assert!(world.count(SendStopSignal) <= 1 && world.count(Kill) <= 1);
 }
 
 #[test]

@@ -10,7 +10,7 @@ use crate::sys::{self, Handle};
 /// macOS does not say who sent a signal, so the front passes our own CONT back to us.
 const FRONT_ECHOES_CONT: bool = matches!(sys::OS, Os::MacOs);
 
-pub struct Mirror {
+pub struct JobControl {
     front: Pid,
     /// The signal by which the front has been told to stop.
     pub stop: Option<i32>,
@@ -18,7 +18,7 @@ pub struct Mirror {
     pub expects_echo: bool,
 }
 
-impl Mirror {
+impl JobControl {
     pub fn new(front: Pid) -> Self {
         Self { front, stop: None, expects_echo: false }
     }
@@ -32,7 +32,8 @@ impl Mirror {
     }
 
     pub fn continue_front(&mut self, channel: &mut Channel) {
-        if self.stop.take().is_some() {
+        if self.stop.is_some() {
+            self.stop = None;
             channel.send(&Reply::Continued);
             self.expects_echo = FRONT_ECHOES_CONT;
             self.signal_front(sys::CONT);
@@ -42,10 +43,14 @@ impl Mirror {
     pub fn signal_front(&self, signal: i32) {
         let pinned = Handle::open(self.front).ok().and_then(|found| found.live());
         // If that PID is still our parent's after the pinning, it was the front that we pinned.
-        if sys::parent().is_ok_and(|parent| parent == Parent::Is(self.front))
-            && pinned.is_none_or(|front| front.signal(signal).is_err())
-            && signal == sys::CONT
-        {
+        if !sys::parent().is_ok_and(|parent| parent == Parent::Is(self.front)) {
+            return;
+        }
+        let was_sent = match pinned {
+            Some(front) => front.signal(signal).is_ok(),
+            None => false,
+        };
+        if !was_sent && signal == sys::CONT {
             sys::resume(self.front);
         }
     }

@@ -14,7 +14,7 @@ import pytest
 import hermes_procid as hp
 from hermes_procid import contained, process_marker, run
 from support import kernels
-from support.commands import FOREVER, appends, python
+from support.commands import FOREVER, appends, needs_program, python
 from support.family import Family, Kept, ample_grace, command, state, wait_until
 from support.kernels import every_kernel, kernel  # noqa: F401
 
@@ -260,17 +260,18 @@ def test_with_no_grace_what_ignores_term_is_reported_as_killed():
 
 
 @pytest.mark.posix
-@pytest.mark.parametrize("is_stopped", [False, True], ids=["running keeper", "stopped keeper"])
-def test_ctrl_c_just_after_the_fork_leaves_no_process_and_no_zombie(actor, is_stopped):
+@pytest.mark.parametrize("stop", ["never", "at once", "once the command runs"])
+def test_ctrl_c_just_after_the_fork_leaves_no_process_and_no_zombie(actor, stop):
+    """A keeper that is stopped at once has not yet named itself on its channel."""
     code = """
         import psutil
         from support.waiting import wait_until
         fork_exec = subprocess._fork_exec
         def interrupted(*arguments):
             keeper = psutil.Process(fork_exec(*arguments))
-            if is_stopped:
+            if stop == "once the command runs":
                 wait_until(lambda: [it.name() for it in keeper.children()] == ["sleep"])
-                wait_until(lambda: keeper.status() == "sleeping")
+            if stop != "never":
                 keeper.suspend()
             raise KeyboardInterrupt
         subprocess._fork_exec = interrupted
@@ -278,4 +279,63 @@ def test_ctrl_c_just_after_the_fork_leaves_no_process_and_no_zombie(actor, is_st
         except KeyboardInterrupt: left = len(psutil.Process().children())
         left
     """
-    assert actor(code, is_stopped=is_stopped) == 0
+    assert actor(code, stop=stop) == 0
+
+
+@pytest.mark.posix("sessions")
+@pytest.mark.parametrize("cause", ["timeout", "exception", "output_limit"])
+def test_cutting_short_a_wait_for_pipes_spares_a_daemon_unless_a_limit_is_met(actor, follow, cause):
+    """The exception comes from the warning of a long wait, so the caller has heard of the exit."""
+    launcher = """if 1:
+        import subprocess, sys
+        daemon = subprocess.Popen(["sleep", "600"], start_new_session=True)
+        print(daemon.pid, file=open(sys.argv[1], "w"), flush=True)
+        subprocess.Popen(["sh", "-c", sys.argv[2]])
+    """
+    code = """
+        import logging, tempfile
+        from hermes_procid._running import pipe_rule
+        class Interrupter(logging.Handler):
+            def emit(self, record):
+                if cause == "exception" and "pipes" in record.getMessage():
+                    raise LookupError
+        logging.getLogger("hermes_procid").addHandler(Interrupter())
+        pipe_rule.WARNING_TIME = 0
+        with tempfile.NamedTemporaryFile() as pids:
+            try: hp.run([*argv, pids.name, job], stdout=PIPE, **options)
+            except Exception as error: raised = type(error).__name__
+            daemon = int(pids.read())
+        raised, daemon
+    """
+    options, job, error = {
+        "timeout": ({"timeout": ample_grace()}, "exec sleep 600", "TimeoutExpired"),
+        "exception": ({}, "exec sleep 600", "LookupError"),
+        "output_limit": ({"max_output": 10}, "exec yes", "LimitExceededError"),
+    }[cause]
+    raised, pid = actor(code, argv=python(launcher), job=job, options=options, cause=cause)
+    assert raised == error
+    if cause == "output_limit":
+        assert hp.is_gone(pid, None)
+    else:
+        daemon = follow(pid)
+        assert [each.pid for each in daemon.parent().children() if state(each)] == [pid]
+
+
+@pytest.mark.posix("process groups")
+@needs_program("node")
+def test_a_node_server_that_exits_with_0_on_ctrl_c_leaves_no_detached_child(spawn, tmp_path):
+    server = """
+        const child = require("child_process").spawn("sleep", ["600"], {detached: true});
+        process.on("SIGINT", () => process.exit(0));
+        require("fs").writeFileSync(process.argv[1], String(child.pid));
+    """
+    os.mkfifo(reports := tmp_path / "reports")
+    caller = spawn(start_new_session=True)
+    code = """
+        try: hp.run(["node", "-e", server, reports], stdin=DEVNULL, stdout=DEVNULL)
+        except KeyboardInterrupt: say("interrupted")
+    """
+    caller.start(code, server=server, reports=str(reports))
+    detached = psutil.Process(int(reports.read_text()))
+    os.killpg(caller.pid, signal.SIGINT)
+    assert (caller.hear(), state(detached)) == ("interrupted", None)

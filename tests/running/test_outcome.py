@@ -1,10 +1,12 @@
 """`Outcome`, the logger, and the outcome file, which is a stored format."""
 
+import copy
 import dataclasses
 import json
 import logging
 import os
 import pickle
+import pprint
 import subprocess
 import sys
 from subprocess import PIPE
@@ -66,6 +68,59 @@ def test_a_damaged_or_later_file_is_a_value_error_that_names_the_cause(tmp_path,
     (tmp_path / "file").write_text(content)
     with pytest.raises(ValueError, match=cause):
         Outcome.read(tmp_path / "file")
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        "folder",
+        "large",
+        pytest.param("fifo", marks=pytest.mark.posix("FIFOs")),
+        pytest.param("device", marks=pytest.mark.posix("/dev/zero")),
+    ],
+)
+def test_what_is_no_regular_file_or_too_large_is_refused_at_once(tmp_path, kind):
+    path = tmp_path / "file"
+    makers = {
+        "folder": path.mkdir,
+        "large": lambda: path.write_text(VERSION_1 + " " * (4 << 20)),
+        "fifo": lambda: os.mkfifo(path),
+        "device": lambda: path.symlink_to("/dev/zero"),
+    }
+    makers[kind]()
+    with pytest.raises(ValueError, match="4 MiB" if kind == "large" else "no regular file"):
+        Outcome.read(path)
+
+
+def test_it_serves_as_a_dataclass():
+    assert dataclasses.asdict(SAMPLE)["leftovers"][0]["name"] == "sleep"
+    assert dataclasses.replace(SAMPLE, returncode=1).returncode == 1 and SAMPLE.returncode == -15
+    assert eval(pprint.pformat(SAMPLE)) == eval(repr(SAMPLE)) == copy.deepcopy(SAMPLE)
+    match SAMPLE:
+        case Outcome("timeout", _, [Leftover(pid)]):
+            assert pid == 3
+        case _:
+            pytest.fail("it did not match")
+
+
+def test_a_pickle_of_0_3_0_is_read():
+    stored = b"ccopy_reg\n__newobj__\n(chermes_procid\nLeftover\ntR"
+    stored += b"(lI3\naVm\naVsleep\naVkilled\nab."
+    assert pickle.loads(stored) == Leftover(3, "m", "sleep", "killed")
+
+
+def test_each_method_raises_our_error_with_the_outcome_so_far():
+    with pytest.raises(hp.CalledProcessError) as failed:
+        run(python("raise SystemExit(7)")).check_returncode()
+    assert failed.value.outcome.returncode == 7
+    with hp.Popen(python("import time; time.sleep(600)"), stdout=PIPE) as child:
+        for method in (child.wait, child.communicate):
+            with pytest.raises(hp.TimeoutExpired) as late:
+                method(timeout=0.01)
+            assert pickle.loads(pickle.dumps(late.value)).outcome is None
+        child.kill()
+    assert isinstance(failed.value, subprocess.CalledProcessError)
+    assert isinstance(late.value, subprocess.TimeoutExpired)
 
 
 def test_it_is_a_frozen_value_that_survives_pickle_and_reads_as_a_sentence():

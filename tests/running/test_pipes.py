@@ -193,7 +193,7 @@ def test_under_keep_a_leftover_that_never_pauses_does_not_hold_the_call():
 
 
 def follow_advice(rule, cleanup=(0, 0)):
-    """Each advice other than "read" and its time, for a command that is done when its cleanup is."""
+    """Each advice but "read", with its time, for a command that is done when its cleanup is."""
     now, followed = 0.0, []
     while now < math.inf:
         advice, again = rule.advise(now, cleanup[0] <= now < cleanup[1], now >= cleanup[1])

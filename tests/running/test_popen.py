@@ -1,6 +1,7 @@
 """`Popen` beside that of `subprocess`: its `pid`, its signals, and its place in a host program."""
 
 import asyncio
+import functools
 import gc
 import os
 import signal
@@ -156,10 +157,14 @@ def test_psutils_wait_returns(module):
 
 
 def test_poll_has_the_status_as_soon_as_the_command_has_ended():
-    with Popen(python("raise SystemExit(7)")) as child:
-        assert child.outcome is None
+    run(python(""))
+    before = descriptors()
+    with Popen(python("import sys; sys.stdin.read(); sys.exit(7)"), stdin=PIPE) as child:
+        assert (child.poll(), child.poll(), child.outcome) == (None, None, None)
+        child.stdin.close()
         child.process.wait_gone()
         assert child.poll() == 7
+    assert os.name == "nt" or descriptors() <= before
 
 
 @pytest.mark.posix("handlers of TERM")
@@ -303,6 +308,7 @@ def test_stop_ends_a_kept_leftover_though_its_descriptors_are_closed_meanwhile(a
 def test_in_a_forked_child_it_is_inert():
     with Kept("a=listen") as family:
         child = family.popen
+        assert (child.poll(), in_fork(child.poll), in_fork(child.members)) == (None, 0, [])
         in_fork(lambda: [child.kill(), child.stop(), child.__exit__(None), child.__del__()])
         family.tell(7)
         assert (child.wait(), child.outcome.reason) == (7, "exited")
@@ -333,6 +339,14 @@ def test_if_the_keeper_is_killed_so_is_the_command(prepare):
     with Kept("a=ignore", preexec_fn=prepare) as family:
         family.keeper().kill()
         assert (family.popen.wait(), family.living()) == (-9, [])
+
+
+@pytest.mark.linux("a parent-death signal")
+@pytest.mark.parametrize("prepare", [None, int])
+def test_the_command_dies_with_its_keeper_though_nobody_looks(prepare):
+    with Kept("a=ignore", preexec_fn=prepare) as family:
+        family.keeper().kill()
+        wait_until(lambda: not family.living())
 
 
 @pytest.mark.posix("handlers of TERM")
@@ -372,6 +386,28 @@ def test_under_asyncio_the_status_is_the_commands_and_its_tree_ends(assigned):
         status, rest, states = asyncio.run(main())
     assert (status, rest, states) == (-15 if os.name == "posix" else 1, b"", [None] * 2)
     assert os.name != "posix" or descriptors() <= before
+
+
+@pytest.mark.posix("asyncio's use of subprocess.Popen")
+@pytest.mark.parametrize("cls", [Popen, type("Subclass", (Popen,), {})])
+def test_under_asyncio_an_assigned_partial_gives_the_commands_status(cls):
+    async def main():
+        child = await asyncio.create_subprocess_exec("sh", "-c", "exit 7")
+        return await child.wait()
+
+    with mock.patch("subprocess.Popen", functools.partial(cls, leftovers="end")):
+        assert asyncio.run(main()) == 7
+
+
+@pytest.mark.posix("CHLD")
+@both_ways
+def test_with_chld_ignored_the_status_is_the_true_one(actor, assigned):
+    code = """
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+        subprocess.Popen = hp.Popen if assigned else subprocess.Popen
+        hp.Popen(["sh", "-c", "exit 7"]).wait()
+    """
+    assert actor(code, assigned=assigned) == 7
 
 
 @pytest.mark.parametrize("imported_first", [True, False])
@@ -430,4 +466,4 @@ def test_an_idle_supervisor_never_wakes(assigned):
 def test_a_wait_returns_at_once_if_another_thread_has_just_taken_the_outcome():
     with Popen(python("")) as child:
         child.wait()
-        assert child._client.channel.wait(FOREVER, (), ()) == set()
+        assert child._client.channel.wait(FOREVER) is None

@@ -3,6 +3,7 @@
 import math
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from subprocess import DEVNULL, PIPE
@@ -13,7 +14,7 @@ import hermes_procid as hp
 from hermes_procid import Popen, contained, run
 from hermes_procid.testing import stale_marker
 from support import kernels
-from support.commands import appends, cli_run, python
+from support.commands import appends, cli_run, python, run_python
 from support.usage import descriptors
 
 pytestmark = kernels.contained
@@ -274,3 +275,71 @@ def test_with_a_preexec_fn_the_command_has_the_descriptors_that_it_would_have(cl
         options = {"preexec_fn": lambda: os.dup2(0, 99), "close_fds": close_fds, "stdin": DEVNULL}
         argv = ["ls", "/proc/self/fd"]
         assert hp.check_output(argv, **options) == subprocess.check_output(argv, **options)
+
+
+@pytest.mark.posix("signals")
+@pytest.mark.parametrize("assigned", [False, True], ids=["alone", "assigned"])
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGKILL"])
+def test_a_signal_that_ends_our_child_as_it_starts_counts_as_the_commands(
+    monkeypatch, tmp_path, name, assigned
+):
+    """A script stands in for our executable, which has not yet blocked the group's signal."""
+    (script := tmp_path / "hermes-procid").write_text(f"#!/bin/sh\nkill -{name[3:]} $$\n")
+    script.chmod(0o755)
+    (older := tmp_path / "outcome.json").touch()
+    monkeypatch.setattr(hp, "_FOLDER", os.path.join(tmp_path, ""))
+    monkeypatch.setattr(subprocess, "Popen", Popen if assigned else subprocess.Popen)
+    status = -getattr(signal, name)
+    done = run(["true"], capture_output=True, outcome_file=older)
+    assert (done.returncode, done.outcome.reason, older.exists()) == (status, "signalled", False)
+    with Popen(["true"]) as child:
+        assert (child.wait(), child.stop(), child.members()) == (status, status, [])
+        assert not child.process.is_alive()
+
+
+@pytest.mark.posix("process groups")
+@pytest.mark.parametrize("prepare", ["None", "int"])
+def test_ctrl_c_to_the_group_during_a_start_is_only_a_keyboard_interrupt(spawn, prepare):
+    code = f"""
+        from hermes_procid._running import client
+        client.QUARTER_SECOND = 0
+        seen = set()
+        for delay in range(40):
+            sender = threading.Timer(delay / 10_000, os.killpg, [0, signal.SIGINT])
+            try:
+                sender.start()
+                seen.add(hp.call(["true"], preexec_fn={prepare}))
+                sender.join()
+                time.sleep(0.5)
+            except KeyboardInterrupt as error:
+                seen.add(error.__context__)
+            sender.join()
+        [repr(each) for each in seen - {{0, -2, None}}]
+    """
+    assert spawn(start_new_session=True)(code) == []
+
+
+@pytest.mark.linux("PID namespaces")
+def test_after_unshare_of_a_pid_namespace_the_start_is_refused(actor, tmp_path):
+    code = """
+        from support import libc
+        libc.call("unshare", 0x20000000)
+        hp.call(["touch", path])
+    """
+    with pytest.raises(OSError, match="namespace"):
+        actor(code, path=str(tmp_path / "ran"))
+    assert not (tmp_path / "ran").exists()
+
+
+def test_the_first_command_imports_little_more_than_subprocess_does():
+    code = f"""
+        import subprocess, sys
+        before = set(sys.modules)
+        import hermes_procid as hp
+        hp.run({python("")}, capture_output=True, timeout=600)
+        print(*(set(sys.modules) - before))
+    """
+    status, imported, _ = run_python(code)
+    heavy = {"dataclasses", "inspect", "json", "logging", "socket", "typing"}
+    assert status == 0 and "hermes_procid._running" in imported.split()
+    assert heavy.isdisjoint(imported.split())

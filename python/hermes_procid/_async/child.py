@@ -171,8 +171,7 @@ class AsyncProcess:
 
         async def stop(shield: Shield) -> None:
             await STOPS.take(shield)
-            with contextlib.suppress(OSError):  # Lacking a descriptor must not prevent the stop.
-                self._pipes.discard_output()
+            self._pipes.discard_output()
             await self._take(client.interrupting(error, cause), shield)
 
         async def kill(shield: Shield) -> None:

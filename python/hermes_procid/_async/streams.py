@@ -99,11 +99,9 @@ class Pipes:
             unread = list(self._exchange.unfinished)
         else:
             unread = open_descriptors(self.outputs)
-        try:
-            self.client.discard(unread)
-        finally:
-            for pipe in self.outputs:
-                self.close(pipe)
+        self.client.discard(unread)
+        for pipe in self.outputs:
+            self.close(pipe)
 
     async def communicate(self, input: Any) -> Exchange:
         """After a cancellation, another call goes on from where this one was."""

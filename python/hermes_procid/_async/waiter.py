@@ -13,7 +13,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from .._loops import SHORTEST_TIMER, call_soon_from_any_thread, checkpoint, library, running_trio
-from .._running.channel import Channel, wait_for
+from .._running.channel import Channel, is_any_ready
 
 # Takes in what a pipe holds, without blocking.
 Read = Callable[[int], None]
@@ -207,7 +207,7 @@ class _TrioWaiter(Waiter):
 
     async def _wait_for_any(self, readers: Collection[int], writers: Collection[int]) -> None:
         trio = self._trio
-        if wait_for(readers, writers, 0):
+        if is_any_ready(readers, writers, 0):
             await checkpoint()
             return
 

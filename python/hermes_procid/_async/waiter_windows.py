@@ -36,7 +36,9 @@ class Waiter:
 
         # With the default limiter, 40 commands would hold up all of the program's other work.
         arguments = (min(seconds, _LONGEST_WAIT), readers, writers)
-        ready = await to_thread.run_sync(channel.wait, *arguments, limiter=CapacityLimiter(1))
+        ready = await to_thread.run_sync(
+            channel.ready_pipes, *arguments, limiter=CapacityLimiter(1)
+        )
         for fd in ready:
             self._read(fd)
 

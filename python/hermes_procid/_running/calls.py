@@ -1,6 +1,5 @@
 """`run`, `call`, `check_call` and `check_output`."""
 
-import contextlib
 import subprocess
 import sys
 
@@ -34,8 +33,7 @@ def _end_everything(client: KeeperClient, error: BaseException) -> None:
     popen, cause = client.child.popen, client.cause_of_interruption()
     try:
         # The keeper reads on, so that a full pipe does not keep the command from exiting.
-        with contextlib.suppress(OSError):  # Lacking a descriptor must not prevent the stop.
-            client.discard(open_descriptors([popen.stdout, popen.stderr]))
+        client.discard(open_descriptors([popen.stdout, popen.stderr]))
         take(client.interrupting(error, cause))
     except BaseException:
         take(client.killing(cause))

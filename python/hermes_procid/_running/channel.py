@@ -2,7 +2,8 @@
 
 import math
 import select
-from collections.abc import Collection
+import time
+from collections.abc import Collection, Iterator
 
 from .._native import _Socket
 from .protocol import Replies
@@ -15,6 +16,7 @@ class Channel:
     """Any number of threads, greenlets and signal handlers may use it at once.
 
     The socket is closed when its last reference goes. So whoever waits on it keeps one meanwhile.
+    A method deletes its reference before a traceback, such as a cancellation's, can keep that.
     """
 
     # Other code has closed the descriptor, as a daemon does, and its number is no longer ours.
@@ -55,12 +57,13 @@ class Channel:
             count = socket.send(line, list(fds))
             line = line[count:]
             if line:
-                wait_for([], [socket.fileno()], 0.05)
+                is_any_ready([], [socket.fileno()], 0.05)
 
     def receive(self) -> None:
         """Record the replies that have come, without waiting."""
         socket = self.socket
         news = socket.receive(self.replies.log) if socket else "nothing"
+        del socket
         if news == "lost":
             self.is_lost = True
         if news in ("eof", "lost"):
@@ -84,34 +87,63 @@ class Channel:
         socket = self.socket
         if socket:
             socket.hang_up()
+        del socket
         self.close()
 
     def close(self) -> None:
         self.socket = None
         self.replies.tell_listeners()
 
-    def wait(self, seconds: float, readers: Collection[int], writers: Collection[int]) -> set[int]:
-        """Wait for a reply, or for one of those descriptors. Returns those that are ready."""
+    def wait(self, seconds: float) -> None:
+        """Wait for a reply, and record it. It may return early."""
         socket = self.socket
-        if socket is None:
-            # Another thread may have closed it since the caller last looked.
-            return wait_for(readers, writers, seconds) if readers or writers else set()
         try:
-            ready = wait_for([*readers, socket.fileno()], writers, seconds)
-            if socket.fileno() in ready:
-                ready.remove(socket.fileno())
-                self.receive()
-            return ready
+            # Another thread may have closed the channel since the caller last looked.
+            has_news = socket and is_any_ready([socket.fileno()], (), seconds)
         finally:
-            del socket  # A traceback would keep it open.
+            del socket
+        if has_news:
+            self.receive()
+
+    def ready_pipes(
+        self, seconds: float, readers: Collection[int], writers: Collection[int]
+    ) -> Iterator[int]:
+        """Each of those pipes whenever it is ready, until the time is up or a reply has come."""
+        socket = self.socket
+        try:
+            own = [socket.fileno()] if socket else []
+            poller = _poller([*readers, *own], writers)
+            deadline = time.monotonic() + seconds
+            has_news = False
+            while True:
+                for fd, _ in poller.poll(_milliseconds(seconds)):
+                    if fd in own:
+                        has_news = True
+                    else:
+                        yield fd
+                seconds = deadline - time.monotonic()
+                if has_news or seconds <= 0:
+                    break
+        finally:
+            del socket
+        if has_news:
+            self.receive()
 
 
-def wait_for(readers: Collection[int], writers: Collection[int], seconds: float) -> set[int]:
+def is_any_ready(readers: Collection[int], writers: Collection[int], seconds: float) -> bool:
+    return bool(_poller(readers, writers).poll(_milliseconds(seconds)))
+
+
+def _poller(readers: Collection[int], writers: Collection[int]) -> "select.poll":
     """`select.poll` is looked up on each call, since gevent replaces it."""
     poller = select.poll()
     for fd in readers:
         poller.register(fd, select.POLLIN)
     for fd in writers:
         poller.register(fd, select.POLLOUT)
-    milliseconds = math.ceil(min(max(seconds, 0), 86400) * 1000)
-    return {fd for fd, _ in poller.poll(milliseconds)}
+    return poller
+
+
+def _milliseconds(seconds: float) -> int:
+    """Rounded up, or the end of a wait would spin. No wait here is longer than a second."""
+    return math.ceil(seconds * 1000) if seconds > 0 else 0

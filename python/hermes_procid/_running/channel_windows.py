@@ -87,7 +87,7 @@ class Channel:
     def _give_to_keeper(self, handle: int) -> int | None:
         """The number of the keeper's copy. The keeper is known once the command has started."""
         while not (self._keeper or self.replies.keeper or self.is_closed):
-            self.wait(_LONGEST_WAIT, (), ())
+            self.wait(_LONGEST_WAIT)
         keeper = self._keeper or self.replies.keeper
         try:
             return _native._give_handle(keeper, handle) if keeper else None
@@ -117,8 +117,14 @@ class Channel:
     def close(self) -> None:
         self._pipe = None
 
-    def wait(self, seconds: float, readers: Collection[int], writers: Collection[int]) -> set[int]:
-        """Wait for a reply, or for one of those descriptors. Returns those that are ready.
+    def wait(self, seconds: float) -> None:
+        """Wait for a reply, and record it. It may return early."""
+        self.ready_pipes(seconds, (), ())
+
+    def ready_pipes(
+        self, seconds: float, readers: Collection[int], writers: Collection[int]
+    ) -> set[int]:
+        """Wait for a reply, or for one of those pipes. Returns those that are ready.
 
         It may return early. A writer is always ready, since `write` hands its work to a thread.
         """

@@ -17,7 +17,7 @@ from . import kept
 from .child import Child
 from .log import Log
 from .options import Options, seconds, signal_number
-from .plain import Spawn, plain_popen
+from .plain import Spawner
 from .protocol import Cause, request, start_error, stop_request
 from .steps import ANSWER_TIME, CHECK_INTERVAL, Channel, Steps, pauses, wake
 
@@ -99,20 +99,17 @@ class KeeperClient:
 
     # Starting
 
-    def spawn(self, keywords: dict[str, Any], spawn: Spawn | None = None) -> None:
+    def spawn(self, keywords: dict[str, Any], spawner: Spawner | None = None) -> None:
         """`keywords` are those of `subprocess.Popen`."""
+        spawner = spawner or Spawner()
         try:
-            popen, self.log.program = launch(
-                self.options,
-                keywords,
-                self.channel,
-                spawn or plain_popen(),
-                with_front=self.with_front,
+            self.log.program = launch(
+                self.options, keywords, self.channel, spawner, with_front=self.with_front
             )
-            self.child = Child(popen)
+            self.child = Child(spawner.popen)
             self.is_spawned = True
         except BaseException:
-            call_off(self.channel)
+            call_off(self.channel, spawner)
             raise
         self.child.disown_popen()
 
@@ -486,10 +483,12 @@ class KeeperClient:
 
     def discard(self, pipes: Collection[int]) -> None:
         """Have the keeper read on from pipes that we close, so that no writer gets SIGPIPE."""
-        channel = self._later_channel() if pipes else None
-        if channel:
-            channel.send(request("discard"), pipes)
-            self._release(channel)
+        # A sandbox's refusal, or a lack of descriptors, must not fail a call whose command has run.
+        with contextlib.suppress(OSError):
+            channel = self._later_channel() if pipes else None
+            if channel:
+                channel.send(request("discard"), pipes)
+                self._release(channel)
 
     def note_incomplete_output(self) -> None:
         self._output_complete = False

@@ -6,7 +6,6 @@ import fcntl
 import operator
 import os
 import signal
-import subprocess
 import sys
 import time
 import warnings
@@ -16,7 +15,7 @@ from .._hints import Any
 from .channel import Channel
 from .descriptors import inheritable_descriptors
 from .options import Options
-from .plain import Spawn
+from .plain import Spawner
 from .protocol import request, stop_request
 from .steps import ANSWER_TIME, wake
 
@@ -28,9 +27,14 @@ _LONGEST_START = 5.0
 
 
 def launch(
-    options: Options, keywords: dict[str, Any], channel: Channel, spawn: Spawn, *, with_front: bool
-) -> tuple["subprocess.Popen[Any]", Any]:
-    """Return our child, and the program that the command names.
+    options: Options,
+    keywords: dict[str, Any],
+    channel: Channel,
+    spawner: Spawner,
+    *,
+    with_front: bool,
+) -> Any:
+    """Spawn our child, and return the program that the command names.
 
     `keywords` are those of `subprocess.Popen`. Our child is the keeper, or else the front.
     """
@@ -56,7 +60,7 @@ def launch(
             keywords["preexec_fn"] = forks.with_front if with_front else forks.alone
         keywords["close_fds"] = True
         keywords["pass_fds"] = (*for_command, *for_keeper)
-        child = spawn([*argv, "--", *command], **keywords)
+        spawner.spawn([*argv, "--", *command], keywords)
     except OSError as error:
         if error.filename in (executable, argv[0]) and error.errno in _CANNOT_RUN:
             raise RuntimeError(
@@ -70,10 +74,10 @@ def launch(
         for fd in for_keeper[1:]:
             os.close(fd)
     channel.after_spawn()
-    return child, program
+    return program
 
 
-def call_off(channel: Channel) -> None:
+def call_off(channel: Channel, spawner: Spawner) -> None:
     """After an exception in `launch`: end and reap the keeper, if one was spawned all the same.
 
     Ctrl+C can interrupt `subprocess` between its fork and its note of the PID. The keeper is then
@@ -86,7 +90,7 @@ def call_off(channel: Channel) -> None:
     # A process that the caller has forked meanwhile holds the keeper's end open, keeper or not.
     deadline = time.monotonic() + _LONGEST_START
     while not (channel.is_closed or replies.report):
-        channel.wait(ANSWER_TIME, (), ())
+        channel.wait(ANSWER_TIME)
         if replies.keeper:
             wake(replies.keeper)
         elif time.monotonic() > deadline:
@@ -94,8 +98,11 @@ def call_off(channel: Channel) -> None:
         elif not channel.is_closed:
             _wake_all_keepers()
     channel.close()
-    if replies.keeper:
-        _reap(Process._reported(replies.keeper))
+    pid = spawner.abandon()
+    with contextlib.suppress(OSError):
+        marker = _native._child_marker(pid) if pid else replies.keeper
+        if marker:
+            _reap(Process._reported(marker))
 
 
 def _wake_all_keepers() -> None:
@@ -107,11 +114,11 @@ def _wake_all_keepers() -> None:
                     child.send_signal(signal.SIGCONT)
 
 
-def _reap(keeper: Process) -> None:
-    with contextlib.suppress(OSError), keeper:
-        _native._reap_later(keeper.pid)
-        keeper.send_signal(signal.SIGCONT)
-        keeper.wait_gone(1)
+def _reap(child: Process) -> None:
+    with child:
+        _native._reap_later(child.pid)
+        child.send_signal(signal.SIGCONT)
+        child.wait_gone(1)
     _native._reap_ended()
 
 

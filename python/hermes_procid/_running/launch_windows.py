@@ -9,7 +9,7 @@ import sys
 from .. import Process
 from .._hints import Any
 from .options import Options
-from .plain import Spawn
+from .plain import Spawner
 
 assert sys.platform == "win32"  # Tells a type checker on another system to skip the rest.
 
@@ -22,9 +22,14 @@ _PROCESS_TERMINATE = 0x1
 
 
 def launch(
-    options: Options, keywords: dict[str, Any], channel: Channel, spawn: Spawn, *, with_front: bool
-) -> tuple["subprocess.Popen[Any]", Any]:
-    """Return our child, and the program that the command names.
+    options: Options,
+    keywords: dict[str, Any],
+    channel: Channel,
+    spawner: Spawner,
+    *,
+    with_front: bool,
+) -> Any:
+    """Spawn our child, and return the program that the command names.
 
     `keywords` are those of `subprocess.Popen`. Our child is the keeper, or else the front.
     """
@@ -44,7 +49,7 @@ def launch(
         hidden.dwFlags |= subprocess.STARTF_USESHOWWINDOW
         hidden.wShowWindow = subprocess.SW_HIDE
     try:
-        channel.starter = child = spawn([*argv, *command], **keywords)
+        spawner.spawn([*argv, *command], keywords)
     except OSError as error:
         if os.path.isfile(argv[0]):
             raise
@@ -52,10 +57,11 @@ def launch(
             f"hermes_procid cannot run its own executable {argv[0]}: {error.strerror}. "
             "Reinstall the package."
         ) from None
-    return child, command[1]
+    channel.starter = spawner.popen
+    return command[1]
 
 
-def call_off(channel: Channel) -> None:
+def call_off(channel: Channel, spawner: Spawner) -> None:
     """After an exception in `launch`. A keeper that was spawned all the same starts no command."""
     channel.close()
 

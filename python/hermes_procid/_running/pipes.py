@@ -32,12 +32,9 @@ if sys.platform == "win32":
     # Windows reports a broken pipe as EINVAL.
     _BROKEN_PIPE = OSError
 else:
+    from os import write
+
     _BROKEN_PIPE = BrokenPipeError
-
-    def write(fd: int, data: memoryview) -> int:
-        os.set_blocking(fd, False)
-        return os.write(fd, data)
-
 
 _CHUNK = 1 << 16
 # The largest that a pipe can be made without privileges.
@@ -141,6 +138,8 @@ class Exchange:
             self._input = _as_bytes(input, stdin)
             with contextlib.suppress(_BROKEN_PIPE):
                 stdin.flush()
+            if sys.platform != "win32":
+                os.set_blocking(stdin.fileno(), False)
 
     def _close_stdin(self) -> None:
         if self._stdin:
@@ -157,15 +156,18 @@ class Exchange:
 
     def write_input(self) -> None:
         """Write as much as the pipe takes now."""
-        for fd in self.writers():
-            try:
-                self._input = self._input[write(fd, self._input) :]
-            except BlockingIOError:
-                return
-            except BrokenPipeError:
-                self._input = self._input[:0]
-            if not self._input:
-                self._close_stdin()
+        stdin = self._stdin
+        if not stdin or stdin.closed:
+            return
+        try:
+            count = write(stdin.fileno(), self._input)
+        except BlockingIOError:
+            return
+        except BrokenPipeError:
+            count = len(self._input)
+        self._input = self._input[count:]
+        if not self._input:
+            self._close_stdin()
 
     # The outputs
 
@@ -181,14 +183,15 @@ class Exchange:
         if not chunk:
             self.finish(fd)
             return
-        is_too_much = len(chunk) > self._output_left
-        room = min(capture.room, self._output_left)
-        if len(chunk) > room:
-            chunk = chunk[: int(room)]
+        size = len(chunk)
+        is_too_much = size > self._output_left
+        if is_too_much or size > capture.room:
+            size = int(min(capture.room, self._output_left))
+            chunk = chunk[:size]
             self._client.note_incomplete_output()
         capture.buffer.write(chunk)
-        capture.room -= len(chunk)
-        self._output_left -= len(chunk)
+        capture.room -= size
+        self._output_left -= size
         if is_too_much and not self.has_exceeded_output:
             self.has_exceeded_output = True
             self._client.ask_to_stop("output_limit")
@@ -227,12 +230,19 @@ class Exchange:
                 return
 
     def _transfer(self, patience: float, size: int) -> None:
-        writers = self.writers()
-        for fd in self._client.channel.wait(patience, list(self.unfinished), writers):
+        """Returns early once there is a reply, a pipe is done with, or the output is too much."""
+        readers, writers = list(self.unfinished), self.writers()
+        was_cut_short = self._is_cut_short
+        for fd in self._client.channel.ready_pipes(patience, readers, writers):
             if fd in writers:
                 self.write_input()
+                is_done_with = not self._stdin or self._stdin.closed
             else:
                 self.read(fd, size)
+                is_done_with = fd not in self.unfinished
+            # With no patience there is only one round, in which each pipe is to have its turn.
+            if patience > 0 and (is_done_with or self._is_cut_short != was_cut_short):
+                return
 
     def patience(self) -> float | None:
         """The longest wait for a pipe or the channel. `None` if the pipes have been given up."""

@@ -13,7 +13,7 @@ from .._outcome import Outcome
 from .client import QUARTER_SECOND, KeeperClient
 from .options import Options, takes_options, time_limit
 from .pipes import Exchange, Stream, close_all, open_descriptors
-from .plain import BASE, assigned_class, plain_popen
+from .plain import BASE, Spawner, assigned_class
 from .results import timeout_error
 from .steps import take
 
@@ -95,7 +95,7 @@ class Popen(_Base):  # type: ignore[valid-type, misc]
         keywords = by_name(popenargs, keywords)
         self._client = client = new_client(Options(keywords), with_front=is_assigned())
         try:
-            client.spawn(keywords, self._spawn)
+            client.spawn(keywords, Spawner(self))
             take(client.starting())
             self._stand_for_command(keywords["args"])
             self._has_started = True
@@ -108,15 +108,8 @@ class Popen(_Base):  # type: ignore[valid-type, misc]
                 take(client.stopping("stop"))
             raise
 
-    def _spawn(self, argv: list[Any], **keywords: Any) -> "subprocess.Popen[Any]":
-        """Start our child. It gets a plain `Popen` of its own, as `pid` here is the command's."""
-        plain = plain_popen()
-        if plain.__module__ != "subprocess":
-            return plain(argv, **keywords)
+    def _initialise_base(self, argv: list[Any], keywords: dict[str, Any]) -> None:
         super().__init__(argv, **keywords)
-        popen = object.__new__(plain)
-        vars(popen).update(vars(self), returncode=None, _client=None)
-        return popen
 
     def _stand_for_command(self, args: Any) -> None:
         client, popen = self._client, self._client.child.popen

@@ -68,10 +68,10 @@ class Forks:
     def _become_supervisor(self, *links: tuple[str, int, int]) -> NoReturn:
         argv = list(self._argv)
         for option, pid, fd in links:
-            os.set_inheritable(fd, True)
+            _keep_across_exec(fd)
             argv += [option, f"{pid}:{fd}"]
         for fd in self._keepers:
-            os.set_inheritable(fd, True)
+            _keep_across_exec(fd)
         self._exec(argv[0], [*argv, "--", *self._command])
 
     def _become_command(self, keeper: int) -> int:
@@ -92,7 +92,7 @@ class Forks:
             for fd in {*unwanted} - {*self._kept, *marks}:
                 os.closerange(fd, fd + 1)
             for fd in self._kept:
-                os.set_inheritable(fd, True)
+                _keep_across_exec(fd)
         try:
             self._exec(self._program, self._command)
         except OSError as error:
@@ -128,6 +128,11 @@ class Forks:
         if self._env is None:
             os.execvp(program, argv)
         os.execvpe(program, argv, self._env)
+
+
+def _keep_across_exec(fd: int) -> None:
+    """`os.set_inheritable` uses an ioctl, which a sandbox may refuse."""
+    fcntl.fcntl(fd, fcntl.F_SETFD, 0)
 
 
 def _drop_signal_handlers() -> None:

@@ -90,11 +90,11 @@ class Replies:
 def start_error(failure: dict[str, Any], program: object, outcome_file: str | None) -> Exception:
     """What `subprocess` raises for the same failure."""
     number, step, message = failure["errno"], failure["step"], failure["message"]
-    if number is None:
-        return OSError(message)
     if number == 0:
         return subprocess.SubprocessError("Exception occurred in preexec_fn.")
     filename = outcome_file if step == "outcome_file" else None
+    if number is None:
+        return OSError(None, message, filename) if filename else OSError(message)
     if sys.platform == "win32":
         return OSError(0, message.partition(". (os error")[0], filename, number)
     return OSError(number, os.strerror(number), program if step == "exec" else filename)

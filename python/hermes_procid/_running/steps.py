@@ -51,6 +51,6 @@ def take(steps: Steps, deadline: float = math.inf) -> None:
         if left <= 0:
             return
         if channel:
-            channel.wait(min(patience, left), (), ())
+            channel.wait(min(patience, left))
         else:
             time.sleep(max(min(patience, left), 0))

@@ -175,6 +175,15 @@ def test_the_time_and_the_memory_are_those_of_the_whole_tree(is_orphan):
     assert 0.29 <= outcome.cpu_time < 30 and 200 << 20 <= outcome.max_rss < 300 << 20
 
 
+@pytest.mark.posix("preexec_fn")
+def test_with_a_preexec_fn_the_peak_is_not_the_callers(actor):
+    code = """
+        ballast = b"." * (150 << 20)
+        hp.run(["true"], preexec_fn=int).outcome.max_rss
+    """
+    assert actor(code) < 50 << 20
+
+
 def test_check_raises_if_the_owner_has_gone_though_the_status_is_0(sleeper):
     code = f"import hermes_procid as hp; hp.Process({sleeper.pid}).terminate_tree(0)"
     with pytest.raises(subprocess.CalledProcessError) as raised:

@@ -1,6 +1,7 @@
 """Captured pipes: `communicate` beside that of `subprocess`, and pipes that a leftover holds."""
 
 import math
+import os
 import pickle
 import socket
 import subprocess
@@ -230,3 +231,13 @@ def test_a_pipe_reaches_eof_when_the_command_closes_it(module, stderr):
     argv = python("import os; os.write(2, b'said'); os.close(1); os.close(2); os.read(0, 1)")
     with module.Popen(argv, stdin=PIPE, stdout=PIPE, stderr=stderr) as child:
         assert ((child.stderr or child.stdout).read(), child.poll()) == (b"said", None)
+
+
+@pytest.mark.posix("a POSIX shell")
+@beside_subprocess
+def test_a_stderr_that_is_the_callers_own_pipe_reaches_eof_when_the_command_closes_it(module):
+    reader, writer = os.pipe()
+    with module.Popen("exec 2>&-; read line", shell=True, stdin=PIPE, stderr=writer) as child:
+        os.close(writer)
+        with open(reader) as pipe:
+            assert (pipe.read(), child.poll()) == ("", None)

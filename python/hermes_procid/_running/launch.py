@@ -45,7 +45,7 @@ def launch(
     argv += ["--executable=--"] if os.fsdecode(program) == "--" else ["--executable", program]
     if not with_front:
         argv += ["--alone", *_placement(keywords)]
-    argv += [*options.quiet(keywords), "--channel", str(channel.keepers_end())]
+    argv += [*options.about_streams(keywords), "--channel", str(channel.keepers_end())]
     for_command = _passed_descriptors(keywords)
     for_keeper = [channel.keepers_end()]
     try:
@@ -54,8 +54,9 @@ def launch(
             for_keeper.append(_open_above_stdio(executable))
             argv = [f"/proc/self/fd/{for_keeper[1]}", *argv[1:], "--close", str(for_keeper[1])]
         if keywords.get("preexec_fn") is not None:
-            from .preexec import Forks
+            from .preexec import Forks, callers_peak
 
+            argv += ["--callers-peak", str(callers_peak())]
             forks = Forks(argv, command, program, keywords, for_command, for_keeper)
             keywords["preexec_fn"] = forks.with_front if with_front else forks.alone
         keywords["close_fds"] = True

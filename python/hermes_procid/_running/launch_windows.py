@@ -36,7 +36,8 @@ def launch(
     keywords = dict(keywords)
     shell, flags = keywords.pop("shell", False), keywords.get("creationflags", 0)
     command = _command(keywords.pop("args"), keywords.pop("executable", None), shell)
-    argv = [*options.argv(), *options.quiet(keywords), "--channel", str(channel.keepers_end())]
+    argv = [*options.argv(), *options.about_streams(keywords)]
+    argv += ["--channel", str(channel.keepers_end())]
     if flags & _CREATE_SUSPENDED:
         raise ValueError("CREATE_SUSPENDED would suspend the keeper, and not the command")
     if not with_front:

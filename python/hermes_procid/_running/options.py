@@ -188,13 +188,16 @@ class Options:
         options.max_output = _size("max_output", max_output)
         return options
 
-    def quiet(self, keywords: dict[str, Any]) -> list[str]:
-        """The option by which the keeper lets go of stderr, so that its reader sees the EOF.
-
-        The keeper holds only the caller's own stderr, and only to report the caller's death.
-        """
-        is_callers = keywords.get("stderr") is None and self._owner == _this_process_as_owner()
-        return [] if is_callers else ["--quiet"]
+    def about_streams(self, keywords: dict[str, Any]) -> list[str]:
+        """What the keeper cannot tell from the streams that it gets."""
+        words = []
+        if keywords.get("stdin") is None:
+            # The owner's death gives such a command no EOF, so it may count as a launcher.
+            words.append("--inherits-stdin")
+        if keywords.get("stderr") is not None or self._owner != _this_process_as_owner():
+            # The keeper holds only the caller's own stderr, to report the caller's death.
+            words.append("--quiet")
+        return words
 
     def argv(self) -> list[str]:
         """The supervisor's argv, up to the command."""

@@ -5,6 +5,7 @@ import contextlib
 import fcntl
 import os
 import posix
+import resource
 import signal
 import sys
 from collections.abc import Callable
@@ -12,6 +13,12 @@ from collections.abc import Callable
 from .. import _native
 from .._hints import Any, NoReturn
 from .descriptors import inheritable_descriptors
+
+
+def callers_peak() -> int:
+    """In bytes. A forked command starts with our memory, which must not pass for its own peak."""
+    unit = 1 if sys.platform == "darwin" else 1024
+    return max(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit, 1)
 
 
 class Forks:

@@ -26,13 +26,12 @@ time.sleep(float(sys.argv[1]))
 held = [b"x" * 2**24 for _ in range(128)]
 time.sleep(10)
 """
-# 1,000 workers share 100 MiB with a parent that keeps waking. Python's own fork would copy more.
+# 1,000 workers share 100 MiB with a parent that keeps waking. They run no Python, which copies pages.
 _CROWD = """
-import ctypes, time
-libc, shared = ctypes.PyDLL(None), b"x" * 100 * 2**20
+import ctypes, signal, time
+libc, stack, shared = ctypes.PyDLL(None), ctypes.create_string_buffer(2**16), b"x" * 100 * 2**20
 for _ in range(1000):
-    if libc.fork() == 0:
-        libc.pause()
+    libc.clone(libc.pause, ctypes.byref(stack, len(stack)), signal.SIGCHLD, None)
 print(flush=True)
 while True:
     time.sleep(0.01)

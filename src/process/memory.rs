@@ -3,13 +3,13 @@
 //! A sample begins with a survey. Only if that is over the limit does a measurement follow, which
 //! reads every member twice. `model::memory` explains both.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io;
 use std::time::{Duration, Instant};
 
 use crate::model::memory::{self, Estimate, Footprint, LONGEST_PAUSE};
 use crate::model::pid::Pid;
-use crate::sys::{Family, footprint};
+use crate::sys::footprint;
 
 /// A step ends after the first reading that takes it past this.
 const SLICE: Duration = Duration::from_millis(10);
@@ -261,9 +261,10 @@ impl Stopwatch {
 
 /// The descendants of `roots`, without the roots themselves, and without `skipped` and its
 /// descendants. They are not verified, so they are fit to be measured and not to be signalled.
+#[cfg(unix)]
 pub fn descendants(roots: &[Pid], skipped: Option<Pid>) -> Vec<Pid> {
-    let mut family = Family::default();
-    let mut seen = BTreeSet::new();
+    let mut family = crate::sys::Family::default();
+    let mut seen = std::collections::BTreeSet::new();
     seen.extend(roots.iter().copied().chain(skipped));
     let mut unlisted = roots.to_vec();
     let mut found = Vec::new();

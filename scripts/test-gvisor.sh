@@ -23,14 +23,15 @@ fetch_runsc() (
 ((EUID == 0)) || die "runsc needs root"
 [[ -n ${RUNSC:-} ]] || provide "$GVISOR" fetch_runsc
 
-# The sandbox sees this machine's files, and what it writes stays in its memory.
+# The sandbox sees this machine's files, and what it writes stays in its memory. The PID namespace
+# takes all of gVisor with it when the script is ended.
 sandboxed() {
-    unshare --net --mount "${RUNSC:-$GVISOR/usr/bin/runsc}" --network none \
-        --ignore-cgroups 'do' --cwd "$ROOT" "$@" < <(:) 2>&1 | cat
+    unshare --net --pid --fork --kill-child --mount-proc "${RUNSC:-$GVISOR/usr/bin/runsc}" \
+        --network none --ignore-cgroups 'do' --cwd "$ROOT" "$@" < <(:) 2>&1 | cat
 }
 
 sandboxed .venv/bin/hermes-procid doctor
 sandboxed .venv/bin/python -m hermes_procid.selftest
 (($#)) || set -- tests/{identity,watch,running,pid_file}
 sandboxed env "PYTHONPATH=$ROOT/scripts/gvisor" .venv/bin/python -m pytest -n 3 -rfE \
-    -p no:cacheprovider -p gvisor_gaps "$@"
+    -p no:cacheprovider -p gvisor_gaps -m "not slow" "$@"

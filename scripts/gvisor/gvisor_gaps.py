@@ -2,25 +2,32 @@
 
 import pytest
 
+from support import kernels
+
+NO_LOCKS_SHOWN = "gVisor does not show who has a lock"
 # For each test that needs Linux itself: why.
-GAPS = {}
-# Likewise for each parameter, in whichever test.
-PARAMETER_GAPS = {
-    "no_children_files": "gVisor's seccomp cannot ask another process",
-    "no_pidfd": "gVisor has no pidfds to begin with",
+GAPS = {
+    "test_an_idle_watch_never_wakes": "gVisor has no pidfds, so a watch polls",
+    "test_a_second_start_is_refused_until_the_holder_ends": NO_LOCKS_SHOWN,
+    "test_a_service_can_still_be_stopped": NO_LOCKS_SHOWN,
+    "test_a_folder_is_claimed_and_read_by_its_documented_locks": NO_LOCKS_SHOWN,
 }
 # Likewise for a test that fails with these words.
 ERROR_GAPS = {
     "No marker can be rebooted": "a marker has no machine id under gVisor",
-    "ns_last_pid": "gVisor cannot be told which PID to hand out next",
-    "/proc/locks": "gVisor has no /proc/locks",
+    "mark the test `isolated`": "it needs private namespaces",
+    "memory cannot be measured here": "gVisor does not show a process's share of memory",
 }
 
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        reasons = (reason for word, reason in PARAMETER_GAPS.items() if word in item.name)
-        if reason := GAPS.get(item.originalname) or next(reasons, None):
+        # The sandbox is private already, and gVisor can hang when a nested PID namespace ends.
+        for node in item.listchain():
+            node.own_markers = [it for it in node.own_markers if it != kernels.contained.mark]
+        if item.get_closest_marker("isolated"):
+            item.add_marker(pytest.mark.skip(reason="it needs private namespaces"))
+        if reason := GAPS.get(item.originalname):
             item.add_marker(pytest.mark.skip(reason=reason))
 
 

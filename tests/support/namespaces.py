@@ -1,6 +1,5 @@
 """Private Linux namespaces, and the faults that can be staged only inside them."""
 
-import errno
 import os
 import re
 import shutil
@@ -42,11 +41,7 @@ def furnish(folder):
     _real_stat = Path("/proc/stat").read_text()
     with socket.socket() as any_socket:
         request = struct.pack("16sH22x", b"lo", _IFF_UP)
-        try:
-            libc.call("ioctl", any_socket.fileno(), _SIOCSIFFLAGS, request)
-        except OSError as error:
-            if error.errno != errno.ENOTTY:  # gVisor's loopback is always up.
-                raise
+        libc.call("ioctl", any_socket.fileno(), _SIOCSIFFLAGS, request)
 
 
 def mount(kind, target, options=""):

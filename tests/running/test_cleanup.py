@@ -1,5 +1,6 @@
 """`cleanup`: it runs once and last, and nothing that happens to stderr harms it."""
 
+import asyncio
 import os
 import subprocess
 import time
@@ -74,3 +75,30 @@ def test_one_that_hangs_is_ended_after_30_seconds():
     done = run(python(""), cleanup=python("import time; time.sleep(600)"))
     assert time.monotonic() - began >= 30
     assert done.returncode == 0 and done.outcome.cleanup_returncode
+
+
+@pytest.mark.linux("a subreaper for the cleanup alone")
+@pytest.mark.parametrize("members", [[], ["a/kept=setsid"]], ids=["nothing kept", "something kept"])
+def test_a_daemon_that_it_starts_is_ended_whatever_the_command_has_left(tmp_path, members):
+    os.mkfifo(tmp_path / "ready")
+    daemon = "env -i setsid sh -c 'echo $$ >ready; exec sleep 600'"
+    cleanup = ["sh", "-c", f"({daemon} &); cat ready >pid; exit 3"]
+    with Kept("a=listen", *members, cleanup=cleanup, cwd=tmp_path) as family:
+        family.tell(0)
+        assert (family.popen.wait(), family.popen.outcome.cleanup_returncode) == (0, 3)
+        assert hp.is_gone((tmp_path / "pid").read_text(), None)
+        assert family.living() == list(family.fates()) == ["a/kept"] * len(members)
+
+
+@pytest.mark.linux("/proc")
+def test_it_inherits_no_pipe_that_the_keeper_reads_on_from(tmp_path):
+    cleanup = ["sh", "-c", 'exec ls /proc/self/fd >"$0"', tmp_path / "open"]
+
+    async def leave_the_output_unread():
+        async with hp.open_process(["cat"], stdin=PIPE, stdout=PIPE, cleanup=cleanup):
+            raise LookupError
+
+    with pytest.raises(LookupError):
+        asyncio.run(leave_the_output_unread())
+    # The fourth is the folder that is being listed.
+    assert (tmp_path / "open").read_text().split() == ["0", "1", "2", "3"]

@@ -26,6 +26,14 @@ const PARTING_PATIENCE: Duration = Duration::from_secs(2);
 const ARRIVALS_PER_TURN: usize = 16;
 const PIECES_PER_TURN: usize = 4;
 
+/// Under a low limit on descriptors, the keeper needs most of them for its own work.
+fn most_outsiders() -> usize {
+    #[cfg(unix)]
+    return (crate::sys::posix::descriptors::limit() / 4).clamp(1, MOST_OUTSIDERS);
+    #[cfg(windows)]
+    MOST_OUTSIDERS
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
     Front,
@@ -173,13 +181,14 @@ impl Clients {
             |client: &mut Client| client.channel.has_closed() || client.has_broken_a_limit;
         let mut gone = Vec::from_iter(self.list.extract_if(.., is_gone));
         let outsiders = self.outsiders().count();
-        // Without descriptors to spare, an idle client would keep a new one out.
-        let most = if self.is_short { outsiders.saturating_sub(1) } else { MOST_OUTSIDERS };
+        let most = if outsiders > 1 { most_outsiders() } else { 1 };
         for _ in most..outsiders {
             let idle = self.outsiders().find(|(_, client)| client.is_idle());
-            let oldest = if self.is_short { None } else { self.outsiders().next() };
+            let oldest = self.outsiders().next();
             if let Some((at, _)) = idle.or(oldest) {
                 gone.push(self.list.remove(at));
+                // That has freed a descriptor.
+                self.is_short = false;
             }
         }
         gone

@@ -170,7 +170,8 @@ def test_a_keeper_that_is_still_starting_does_not_hold_the_call_up(actor, tmp_pa
     """It would answer only after the `preexec_fn`, so it must not take connections yet."""
     os.mkfifo(gate := tmp_path / "gate")
     code = """
-        start = lambda: hp.Popen(["true"], preexec_fn=lambda: os.read(os.open(gate, os.O_RDONLY), 1))
+        wait = lambda: os.read(os.open(gate, os.O_RDONLY), 1)
+        start = lambda: hp.Popen(["true"], preexec_fn=wait)
         threading.Thread(target=start, daemon=True).start()
     """
     actor(code, gate=str(gate))

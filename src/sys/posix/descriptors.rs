@@ -100,6 +100,11 @@ fn polled() -> Vec<RawFd> {
     open
 }
 
+/// How many descriptors this process may have open.
+pub fn limit() -> usize {
+    getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize)
+}
+
 pub fn release_stderr() {
     if let Ok(null) = null() {
         let _ = dup2_stderr(null);

@@ -26,7 +26,7 @@ time.sleep(float(sys.argv[1]))
 held = [b"x" * 2**24 for _ in range(128)]
 time.sleep(10)
 """
-# 1,000 workers share 100 MiB with a parent that keeps waking. They run no Python, which copies pages.
+# 1,000 workers share 100 MiB with a parent that keeps waking. They run no Python.
 _CROWD = """
 import ctypes, signal, time
 libc, stack, shared = ctypes.PyDLL(None), ctypes.create_string_buffer(2**16), b"x" * 100 * 2**20

@@ -48,8 +48,8 @@ def reap(children):
         assert os.waitpid(child, 0)[1] == 0
 
 
-def rounds():
-    end = time.monotonic() + SECONDS
+def rounds(seconds=SECONDS):
+    end = time.monotonic() + seconds
     while time.monotonic() < end:
         yield
 
@@ -120,9 +120,10 @@ def workers_that_share():
 
 
 def workers_that_come_and_go():
+    """A single reading of each member takes this tree for too large about once a second."""
     block()
     held.append(touch(private(BLOCK // 4)))
-    for _ in rounds():
+    for _ in rounds(3 * SECONDS):
         reap([fork(lambda delay=delay: time.sleep(delay / 500)) for delay in range(6)])
 
 

@@ -12,7 +12,7 @@ import hermes_procid as hp
 from hermes_procid import Popen, contained, run
 from support import kernels
 from support.commands import appends, python
-from support.family import Kept
+from support.family import Kept, command
 
 pytestmark = kernels.contained
 
@@ -93,9 +93,14 @@ def test_a_daemon_that_it_starts_is_ended_whatever_the_command_has_left(tmp_path
 @pytest.mark.linux("/proc")
 def test_it_inherits_no_pipe_that_the_keeper_reads_on_from(tmp_path):
     cleanup = ["sh", "-c", 'exec ls /proc/self/fd >"$0"', tmp_path / "open"]
+    # The spared process keeps the pipe from its EOF.
+    argv, options = command("a", "a/b=setsid"), {"cleanup": cleanup, "spare_detached": True}
 
     async def leave_the_output_unread():
-        async with hp.open_process(["cat"], stdin=PIPE, stdout=PIPE, cleanup=cleanup):
+        async with hp.open_process(argv, stdout=PIPE, **options) as child:
+            ready = b""
+            while ready.count(b"\n") < 2:
+                ready += await child.stdout.receive()
             raise LookupError
 
     with pytest.raises(LookupError):

@@ -11,11 +11,11 @@ from subprocess import PIPE
 import psutil
 import pytest
 
-from hermes_procid import _executable
+from hermes_procid import _executable, contained, supervised
 from support import kernels
 from support.actors import PYTHON, Actor
-from support.commands import SLEEPS, cli_run, python
-from support.family import state, wait_until
+from support.commands import FOREVER, SLEEPS, cli_run, python
+from support.family import Family, state, wait_until
 from support.forks import in_fork
 from support.namespaces import CONTAINER
 from support.target import MACOS
@@ -479,3 +479,13 @@ def test_as_the_first_process_of_a_container(spawn):
     init.terminate()
     command.popen.wait()
     assert command.finish() == (143, "", "")
+
+
+@pytest.mark.parametrize("wrap", [contained, supervised])
+def test_once_the_wrapper_is_killed_its_keeper_holds_no_stderr(wrap):
+    closes = lambda argv: ["sh", "-c", 'exec "$@" 2>&-', "sh", *argv]  # noqa: E731
+    wrapper = lambda argv: wrap(closes(argv), grace=FOREVER)  # noqa: E731
+    with Family("a", "a/b=ignore", wrap=wrapper, stderr=PIPE) as family:
+        family.popen.kill()
+        assert family.popen.stderr.read() == b""
+        assert "a/b" in family.living()

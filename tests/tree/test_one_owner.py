@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 import hermes_procid as hp
-from hermes_procid import contained, process_marker, supervised
+from hermes_procid import Process, contained, process_marker, supervised
 from support import kernels
 from support.commands import FOREVER, SLEEPS, appends
 from support.family import Family, Kept, ample_grace, command, state, wait_until
@@ -212,3 +212,21 @@ def test_what_a_killed_keeper_had_below_it_is_ended_by_the_caller():
         assert family.hear() == ("a", "term")
         keeper.kill()
         assert (ending.result()[2], family.living()) == ([], [])
+
+
+def test_a_kept_leftover_is_ended_with_its_session_and_nothing_else_of_its_keepers():
+    with Kept("a", "a/b=orphan,setsid", "a/b/c=orphan") as family:
+        assert by_python(family["a/b"], FOREVER) == (family.pids("a/b", "a/b/c"), [], [])
+        assert family.living() == ["a"]
+
+
+def test_a_keeper_that_is_above_one_root_and_below_another_is_in_the_tree(actor, follow):
+    code = """
+        child = hp.Popen(argv, stdout=PIPE)
+        dict(child.stdout.readline().decode().split()[::2] for _ in range(3))
+    """
+    pids = actor(code, argv=command("a", "a/b=orphan,polite", "a/c=orphan,setsid"))
+    members = [follow(int(pid)) for pid in pids.values()]
+    report = hp.terminate_trees([Process(int(pids["a/b"])), Process(actor.pid)], FOREVER)
+    assert {member.pid for member in members} <= set(report.terminated)
+    assert not any(map(state, members))

@@ -95,6 +95,11 @@ impl Member {
         self.life == Life::Alive && !matches!(self.role, Role::Bystander | Role::Delegated)
     }
 
+    /// It is the parent of a root, and has no part in ending that root's tree.
+    pub fn is_unrelated_keeper(&self) -> bool {
+        self.is_outside && self.role == Role::Bystander
+    }
+
     pub fn is_stopped(&self) -> bool {
         self.status.is_some_and(|status| status.stopped)
     }

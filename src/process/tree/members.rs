@@ -171,6 +171,11 @@ impl<'a> Members<'a> {
         let member = &mut self.list[at];
         member.status = status;
         member.supervisor = supervisor;
+        if member.is_unrelated_keeper() {
+            // It has turned out to be in the tree after all.
+            member.is_examined = false;
+            member.is_closed = false;
+        }
         member.is_outside = false;
         self.assign_role(at, treatment)
     }

@@ -100,7 +100,7 @@ impl Members<'_> {
         };
         // On Windows an orphan still names the parent that ended before we could identify it.
         let is_listed = cfg!(unix) && self.list[parent].children.contains(&process.pid());
-        is_listed || self.is_closed(parent)
+        is_listed || (self.is_closed(parent) && !self.list[parent].is_unrelated_keeper())
     }
 
     /// Lists the children of each member from `at` on, and theirs. Returns the number of members.

@@ -219,15 +219,26 @@ impl Keeper<'_> {
             self.obey(at, request);
         }
         let was_front_killed = self.core.forget_gone_clients();
-        if was_front_killed && self.is_server() {
-            self.core.feed(Event::STOP);
-        } else if was_front_killed {
-            // Only KILL ends the front, and that was meant for the command.
-            self.core.feed(Event::Signal(sys::KILL, Urgency::Final));
+        if was_front_killed {
+            self.on_fronts_death(owner);
         }
         self.core.feed(Event::Tick);
         self.observe_memory();
         self.drain_discarded();
+    }
+
+    fn on_fronts_death(&mut self, owner: Option<&Subject>) {
+        // The caller has seen its child die, and may now wait for the EOF of stderr.
+        let may_hold_stderr = !self.is_server() && self.is_stderr_the_owners(owner);
+        if !may_hold_stderr && !self.setup.plan.rules.has_cleanup {
+            sys::release_stderr();
+        }
+        if self.is_server() {
+            self.core.feed(Event::STOP);
+        } else {
+            // Only KILL ends the front, and that was meant for the command.
+            self.core.feed(Event::Signal(sys::KILL, Urgency::Final));
+        }
     }
 
     /// The TERM, INT and HUP that have reached the keeper itself.
@@ -560,20 +571,18 @@ impl Keeper<'_> {
         if self.setup.plan.rules.has_cleanup {
             let _ = std::env::set_current_dir("/");
         }
-        if !self.may_keep_stderr(owner) {
+        // Stderr is kept for a warning after the owner's death, but only if nobody can notice that.
+        if sys::stderr_kind() == StreamKind::PipeOrSocket || !self.is_stderr_the_owners(owner) {
             sys::release_stderr();
         }
     }
 
-    /// Stderr is kept for a warning after the owner's death, but only if nobody can notice that: the
-    /// owner holds it anyway, and no reader waits for its EOF.
-    fn may_keep_stderr(&self, owner: Option<&Subject>) -> bool {
-        let plan = self.setup.plan;
-        if plan.is_quiet || sys::stderr_kind() == StreamKind::PipeOrSocket {
-            return false;
+    /// Whether the owner holds our stderr anyway.
+    fn is_stderr_the_owners(&self, owner: Option<&Subject>) -> bool {
+        if self.setup.plan.channel.is_some() {
+            return !self.setup.plan.is_quiet;
         }
-        plan.channel.is_some()
-            || matches!(owner, Some(Subject::Pinned(it)) if descriptors::shares_stderr(it.pid()))
+        matches!(owner, Some(Subject::Pinned(owner)) if descriptors::shares_stderr(owner.pid()))
     }
 
     /// Sleeps until there may be news. Returns whether `owners_exit` has become readable.

@@ -41,7 +41,6 @@
 //! | `ignores_hangup(Pid) -> bool` | POSIX only. |
 //! | `has_run_exec() -> Result<bool>` | POSIX only: false if this process is a fork that has not. |
 //! | `is_under_nohup() -> bool` | This process ignores HUP. |
-//! | `load(Pid) -> Result<(Duration, bool)>` | Its processor time, and whether it is busy. |
 //! | `zombie_usage(Pid) -> (Duration, u64)` | POSIX only: a child's processor time and peak memory. |
 //! | `Listener`, `Stream` | The transport between a keeper and its clients. Neither blocks. |
 //! | `Signals` | POSIX only: the supervisor's blocked signals, as a descriptor. |

@@ -171,6 +171,14 @@ def new_session(hp):
 
 
 @trial
+def max_memory(hp):
+    fills = [sys.executable, "-ISc", "import time; filled = b'.' * (80 << 20); time.sleep(600)"]
+    with contextlib.suppress(hp.LimitExceededError):
+        argv = ["sh", "-c", ': >started; "$@"; :', "sh", *fills]
+        raise AssertionError(hp.run(argv, max_memory="40M", timeout=PATIENCE))
+
+
+@trial
 def cleanup_and_outcome_file(hp):
     status_with(hp, cleanup=["sh", "-c", ": >cleaned"], outcome_file="outcome.json")
     assert os.path.exists("cleaned") and hp.Outcome.read("outcome.json").returncode == 7
@@ -200,6 +208,7 @@ def stop(hp):
     pipe = Pipe()
     command = hp.Popen(HAS_A_TREE, stdout=pipe.writer)
     pipe.await_ready()
+    assert len(command.members()) == 3
     assert command.stop() == -signal.SIGTERM
     pipe.await_eof()
     assert command.outcome.leftover_count == 2, command.outcome
@@ -212,6 +221,7 @@ def kept_job(hp):
     pipe.await_ready()
     assert command.wait() == 0
     assert [leftover.fate for leftover in command.outcome.leftovers] == ["running"]
+    assert len(command.members()) == 1
     assert command.stop() == 0
     pipe.await_eof()
 

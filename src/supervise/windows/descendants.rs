@@ -151,7 +151,7 @@ impl ProcessView for Descendants {
 
     fn usage(&self) -> (Duration, u64) {
         let (time, peak) = self.job.usage();
-        let running = living_pids(&self.job).flat_map(sys::load).map(|(time, _)| time).sum();
+        let running = living_pids(&self.job).flat_map(sys::footprint::processor_time).sum();
         (time.saturating_sub(running), peak)
     }
 }

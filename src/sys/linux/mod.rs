@@ -39,5 +39,5 @@ pub use system::system;
 pub use table::{
     cmdline, has_run_exec, has_stopped, ignores_hangup, name, parent, rename, status, tracer,
 };
-pub use usage::{load, zombie_usage};
+pub use usage::zombie_usage;
 pub use witness::{ask_witness, hold_witness};

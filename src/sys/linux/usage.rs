@@ -8,22 +8,12 @@ use procfs::FromRead;
 use procfs::process::Stat;
 
 use super::proc::{self, io_error};
-use crate::model::facts::TICK;
 use crate::model::pid::Pid;
 use crate::sys::posix::children::usage_in;
 
 /// The file of the whole process, which adds up its threads.
 pub(super) fn whole_stat(pid: Pid) -> io::Result<Stat> {
     Stat::from_read(proc::open(&format!("/proc/{pid}/stat"))?).map_err(io_error)
-}
-
-/// Its processor time, with that of the children that it has reaped, and whether one of its threads
-/// is running or is waiting for a processor or a disk.
-pub fn load(pid: Pid) -> io::Result<(Duration, bool)> {
-    let stat = whole_stat(pid)?;
-    let ticks = (stat.utime + stat.stime).saturating_add_signed(stat.cutime + stat.cstime);
-    let is_busy = |thread| proc::stat(pid, thread).is_ok_and(|it| matches!(it.state, b'R' | b'D'));
-    Ok((Duration::from_nanos(ticks * TICK), proc::threads(pid)?.into_iter().any(is_busy)))
 }
 
 /// The processor time and the peak memory in bytes of our unreaped child and those that it has reaped.

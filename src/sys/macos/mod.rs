@@ -28,7 +28,7 @@ pub use table::{all_pids, cmdline, has_stopped, name, parent, status, tracer, va
 pub use {
     channel::{channel_address, peer_of},
     table::{has_run_exec, ignores_hangup},
-    usage::{load, zombie_usage},
+    usage::zombie_usage,
 };
 
 use super::PerProcess;

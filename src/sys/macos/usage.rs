@@ -4,20 +4,11 @@
 use std::io::Result;
 use std::time::Duration;
 
-use libproc::libproc::proc_pid::{ListThreads, listpidinfo, pidinfo};
-use libproc::libproc::task_info::TaskInfo;
-use libproc::libproc::thread_info::ThreadInfo;
 use nix::errno::Errno;
 
 use super::kernel;
 use crate::model::pid::Pid;
 use crate::sys::PerProcess;
-
-/// Its processor time, with that of the children that it has reaped, and whether one of its threads
-/// is running or is waiting for a processor or a disk.
-pub fn load(pid: Pid) -> Result<(Duration, bool)> {
-    Ok((processor_time(&usage(pid)?), is_busy(pid.get()).unwrap_or(false)))
-}
 
 /// The processor time of our unreaped child, with that of the children that it has reaped, and its
 /// peak memory in bytes. The peak is the child's own: only reaping it would tell its children's.
@@ -56,16 +47,4 @@ fn ticks_per_second() -> u64 {
         1_000_000_000 * u64::from(tick.denom) / u64::from(tick.numer)
     };
     *RATE.get_or(|| kernel::tick_rate().unwrap_or_else(by_time_base))
-}
-
-fn is_busy(pid: i32) -> Option<bool> {
-    /// `pti_numrunning` leaves out a thread in this state, in which it waits for a disk.
-    const TH_STATE_UNINTERRUPTIBLE: i32 = 4;
-    let task = pidinfo::<TaskInfo>(pid, 0).ok()?;
-    let waits = |thread| {
-        let thread = pidinfo::<ThreadInfo>(pid, thread);
-        thread.is_ok_and(|thread| thread.pth_run_state == TH_STATE_UNINTERRUPTIBLE)
-    };
-    let threads = || listpidinfo::<ListThreads>(pid, task.pti_threadnum as usize).ok();
-    Some(task.pti_numrunning > 0 || threads()?.into_iter().any(waits))
 }

@@ -24,6 +24,7 @@ pub struct Listener(UnixListener);
 impl Listener {
     /// Its address is named for this process.
     pub fn open() -> io::Result<Self> {
+        #[cfg(not(target_os = "macos"))]
         check_accept()?;
         let listener = Self(UnixListener::bind_addr(&sys::channel_address(Pid::current())?)?);
         listener.0.set_nonblocking(true).map(|()| listener)
@@ -48,16 +49,15 @@ impl Listener {
 
 /// A sandbox may allow a listener and refuse `accept`, and a client would then wait for ever. The
 /// kernel answers EBADF for this descriptor, whereas a filter gives its own error.
+#[cfg(not(target_os = "macos"))]
 fn check_accept() -> io::Result<()> {
+    use std::ptr::null_mut;
+
     // SAFETY: the pointers may be null. This is the call that `UnixListener::accept` makes.
-    #[cfg(not(target_os = "macos"))]
-    if let Err(errno) =
-        Errno::result(unsafe { libc::accept4(-1, std::ptr::null_mut(), std::ptr::null_mut(), 0) })
-        && errno != Errno::EBADF
-    {
-        return Err(errno.into());
+    match Errno::result(unsafe { libc::accept4(-1, null_mut(), null_mut(), 0) }) {
+        Ok(_) | Err(Errno::EBADF) => Ok(()),
+        Err(refusal) => Err(refusal.into()),
     }
-    Ok(())
 }
 
 impl Drop for Listener {

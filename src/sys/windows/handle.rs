@@ -88,12 +88,6 @@ pub fn status(pid: Pid) -> Result<Sighting<Status>> {
     }
 }
 
-/// No process counts as busy, since Windows shows that only in a list of all the system's threads.
-pub fn load(pid: Pid) -> Result<(Duration, bool)> {
-    let process = raw::open(pid, PROCESS_QUERY_LIMITED_INFORMATION)?.ok_or(ErrorKind::NotFound)?;
-    Ok((raw::processor_time(&process)?, false))
-}
-
 /// Whether the process is a `conhost.exe`, which Windows starts and ends with a console.
 pub fn is_console_host(pid: Pid) -> bool {
     let image = || raw::image(&raw::open(pid, PROCESS_QUERY_LIMITED_INFORMATION).ok()??).ok();

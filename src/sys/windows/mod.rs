@@ -33,7 +33,7 @@ pub use cygwin::is_cygwin;
 pub use environment::variable;
 pub use exit::{at_exit, exit_now};
 pub use front::*;
-pub use handle::{BREAK, CONT, Handle, INT, KILL, STOP, TERM, is_console_host, load};
+pub use handle::{BREAK, CONT, Handle, INT, KILL, STOP, TERM, is_console_host};
 pub use handle::{priority_class, resume, resume_process, signal_number, status};
 pub use job::Job;
 pub use lock_file::{LockFile, keeps_others_from_deleting, let_everyone_read, outwait_readers};

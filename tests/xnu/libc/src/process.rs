@@ -39,7 +39,6 @@ pub struct Process {
     pub parent: i32,
     pub group: i32,
     pub running: bool,
-    pub awaits_disk: bool,
     pub stopped: bool,
     /// From `proc_prepareexit` on. Its descriptors are closed later, in `proc_exit`.
     pub exiting: bool,
@@ -76,7 +75,6 @@ impl Process {
             parent: field(4) as i32,
             group: field(5) as i32,
             running: state == "R",
-            awaits_disk: state == "D",
             stopped: matches!(state, "T" | "t"),
             exiting: is_alone && field(9) & PF_EXITING != 0,
             zombie: is_alone && state == "Z",

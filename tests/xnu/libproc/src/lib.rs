@@ -25,28 +25,13 @@ pub mod libproc {
 
     pub mod task_info {
         pub struct TaskInfo {
-            pub pti_threadnum: i32,
             pub pti_numrunning: i32,
         }
 
         /// `fill_taskprocinfo`. A thread that waits for a disk is not running.
         impl From<libc::Process> for TaskInfo {
             fn from(process: libc::Process) -> Self {
-                Self { pti_threadnum: 1, pti_numrunning: process.running.into() }
-            }
-        }
-    }
-
-    pub mod thread_info {
-        pub struct ThreadInfo {
-            pub pth_run_state: i32,
-        }
-
-        /// `fill_taskthreadinfo`: running, uninterruptible or waiting.
-        impl From<libc::Process> for ThreadInfo {
-            fn from(process: libc::Process) -> Self {
-                let waiting = if process.awaits_disk { 4 } else { 3 };
-                Self { pth_run_state: if process.running { 1 } else { waiting } }
+                Self { pti_numrunning: process.running.into() }
             }
         }
     }
@@ -59,12 +44,6 @@ pub mod libproc {
                 Ok(process) => Ok(process.into()),
                 Err(errno) => Err(format!("errno {errno}")),
             }
-        }
-
-        pub struct ListThreads;
-
-        pub fn listpidinfo<T>(_pid: i32, _room: usize) -> Result<Vec<u64>, String> {
-            Ok(vec![0])
         }
     }
 }

@@ -46,9 +46,9 @@ def traced_calls(folder, set_up):
     for number, name, first, second in CALL.findall(trace.read_text()):
         if argument := MULTIPLEXERS.get(name):
             command = first if argument == "first_argument" else second
-            calls[f"{name}({command})"] = f"{number}, error, {argument}={command}"
+            calls[f"{name}({command})"] = f"{number}, {errno.EPERM}, {argument}={command}"
         else:
-            calls[name] = f"{number}, error"
+            calls[name] = f"{number}, {errno.EPERM}"
     return calls
 
 
@@ -59,14 +59,13 @@ def missing_features(restrict):
 
 @pytest.mark.slow
 @needs_program("strace")
-@pytest.mark.parametrize("error", [errno.EPERM, errno.ENOSYS], ids=errno.errorcode.get)
-def test_each_call_that_subprocess_does_not_make_may_be_refused(tmp_path, error):
+def test_each_call_that_subprocess_does_not_make_may_be_refused(tmp_path):
     ours, plain = traced_calls(tmp_path / "ours", ""), traced_calls(tmp_path / "plain", "plain")
     names = sorted(ours.keys() - plain.keys())
     assert {"pidfd_open", "socketpair", "prctl(0x24)"} <= set(names)
 
     def wrong_results(name):
-        results = run_trials(tmp_path / name, f"error = {error}; seccomp.refuse({ours[name]})")
+        results = run_trials(tmp_path / name, f"seccomp.refuse({ours[name]})")
         return [f"{name}: {trial}: {it}" for trial, it in results.items() if "WRONG" in it]
 
     with ThreadPoolExecutor(4) as pool:

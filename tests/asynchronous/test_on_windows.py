@@ -55,3 +55,16 @@ async def test_what_is_kept_can_write_on_and_is_ended_by_stop(scene):
     scene.release("moment")
     await scene.reached("written")
     assert (await child.stop(), child.outcome.reason, scene.living()) == (7, "exited", [])
+
+
+async def test_a_send_after_a_cancelled_one_holds_no_loop_and_keeps_the_order(scene):
+    code = "import os, sys, time\nwhile not os.path.exists('moment.go'): time.sleep(0.01)\n"
+    code += "data = sys.stdin.buffer.read(); print(len(data), data.index(b'!'))"
+    async with open_process(python(code), stdin=PIPE, stdout=PIPE, **scene.options) as child:
+        with anyio.move_on_after(0.3):
+            await child.stdin.send(bytes(1_000_000))
+        async with anyio.create_task_group() as group:
+            group.start_soon(child.stdin.send, b"!")
+            await anyio.sleep(0.1)
+            scene.release("moment")
+        assert (await child.communicate())[0].split() == [b"1000001", b"1000000"]

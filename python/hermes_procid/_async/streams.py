@@ -57,8 +57,8 @@ class Pipes:
                 self._exchange.finish(fd)
         return self._exchange
 
-    def _read(self, fd: int) -> None:
-        self.exchange.read(fd)
+    def _read(self, fd: int) -> bool:
+        return self.exchange.read(fd)
 
     def acquire(self, pipes: Iterable[Pipe]) -> None:
         """One task at a time may use a pipe, which stays open until `release`."""
@@ -151,7 +151,7 @@ class Input(_Stream, ByteSendStream):
         data, used = memoryview(item).cast("B"), (self._pipe,)
         self._pipes.acquire(used)
         try:
-            await checkpoint()
+            await self._pipes.waiter.checkpoint()
             await self._write(data)
         except OSError as error:
             # Windows reports a broken pipe as EINVAL.
@@ -197,7 +197,7 @@ class Output(_Stream, ByteReceiveStream):
         pipes.acquire(used)
         try:
             if capture.is_finished or capture.buffer.tell():
-                await checkpoint()
+                await pipes.waiter.checkpoint()
             while not (capture.is_finished or capture.buffer.tell()):
                 patience = exchange.patience()
                 if patience is not None:

@@ -9,14 +9,14 @@ import abc
 import contextlib
 import math
 import threading
-from collections.abc import Callable, Collection
+from collections.abc import Awaitable, Callable, Collection
 from typing import Any
 
-from .._loops import SHORTEST_TIMER, call_soon_from_any_thread, checkpoint, library, running_trio
+from .._loops import SHORTEST_TIMER, call_soon_from_any_thread, library, running_trio
 from .._running.channel import Channel, is_any_ready
 
-# Takes in what a pipe holds, without blocking.
-Read = Callable[[int], None]
+# Takes in what a pipe holds, without blocking. Returns False if there was nothing.
+Read = Callable[[int], bool]
 
 
 class Waiter(abc.ABC):
@@ -32,6 +32,10 @@ class Waiter(abc.ABC):
         self._call_soon = call_soon_from_any_thread()
         # The channels that are watched, each with its socket, which must stay open meanwhile.
         self._sockets: dict[Channel, Any] = {}
+
+    @abc.abstractmethod
+    def checkpoint(self) -> Awaitable[None]:
+        """Let the other tasks run. This one need not find out which library is running."""
 
     @abc.abstractmethod
     async def wait(
@@ -92,6 +96,10 @@ class _AsyncioWaiter(Waiter):
         # One timer serves all waits. It is moved only to an earlier time.
         self._timer: Any = None
         self._timer_ends = math.inf
+        self._sleep: Callable[[float], Awaitable[None]] = library().sleep
+
+    def checkpoint(self) -> Awaitable[None]:
+        return self._sleep(0)
 
     async def wait(
         self, channel: Channel, seconds: float, readers: Collection[int], writers: Collection[int]
@@ -183,13 +191,25 @@ class _TrioWaiter(Waiter):
         self._trio = running_trio()
         # Cancelling one of these ends a wait.
         self._scopes: set[Any] = set()
+        self._wakes = 0
         self._channel_tasks: dict[Channel, Any] = {}
+
+    def checkpoint(self) -> Awaitable[None]:
+        return self._trio.lowlevel.checkpoint()  # type: ignore[no-any-return]
 
     async def wait(
         self, channel: Channel, seconds: float, readers: Collection[int], writers: Collection[int]
     ) -> None:
-        trio = self._trio
+        trio, wakes = self._trio, self._wakes
         self._watch(channel)
+        if readers or writers:
+            # A busy pipe is often ready after one turn of the loop, which costs less than a wait.
+            await self.checkpoint()
+            if self._wakes != wakes:
+                return
+            has_read = self._read_each(readers)
+            if has_read or (writers and is_any_ready((), writers, 0)):
+                return
         scope = trio.move_on_after(max(seconds, 0))
         self._scopes.add(scope)
         try:
@@ -202,14 +222,16 @@ class _TrioWaiter(Waiter):
                     await trio.sleep_forever()
         finally:
             self._scopes.remove(scope)
+        self._read_each(readers)
+
+    def _read_each(self, readers: Collection[int]) -> bool:
+        has_read = False
         for fd in readers:
-            self._read(fd)
+            has_read |= self._read(fd)
+        return has_read
 
     async def _wait_for_any(self, readers: Collection[int], writers: Collection[int]) -> None:
         trio = self._trio
-        if is_any_ready(readers, writers, 0):
-            await checkpoint()
-            return
 
         async def watch(until_ready: Any, fd: int) -> None:
             await until_ready(fd)
@@ -227,6 +249,7 @@ class _TrioWaiter(Waiter):
             raise (others or group).exceptions[0] from None
 
     def wake_all(self) -> None:
+        self._wakes += 1
         for scope in self._scopes:
             scope.cancel()
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection
 from concurrent.futures import Future
 
 from .._callbacks import in_thread
-from .._loops import until_done
+from .._loops import checkpoint, until_done
 
 assert sys.platform == "win32"  # Tells a type checker on another system to skip the rest.
 
@@ -25,8 +25,11 @@ class Waiter:
     # The latest write to stdin. After a cancellation its thread writes on.
     _writing: Future[None] | None = None
 
-    def __init__(self, read: Callable[[int], None]) -> None:
+    def __init__(self, read: Callable[[int], bool]) -> None:
         self._read = read
+
+    async def checkpoint(self) -> None:
+        await checkpoint()
 
     async def wait(
         self, channel: Channel, seconds: float, readers: Collection[int], writers: Collection[int]
@@ -74,5 +77,5 @@ def _write_and_close(fd: int, content: bytes) -> None:
         os.close(fd)
 
 
-def new_waiter(read: Callable[[int], None]) -> Waiter:
+def new_waiter(read: Callable[[int], bool]) -> Waiter:
     return Waiter(read)

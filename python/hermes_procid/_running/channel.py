@@ -62,7 +62,9 @@ class Channel:
     def receive(self) -> None:
         """Record the replies that have come, without waiting."""
         socket = self.socket
-        news = socket.receive(self.replies.log) if socket else "nothing"
+        if socket is None:
+            return
+        news = socket.receive(self.replies.log)
         del socket
         if news == "lost":
             self.is_lost = True
@@ -87,8 +89,8 @@ class Channel:
         socket = self.socket
         if socket:
             socket.hang_up()
-        del socket
-        self.close()
+            del socket
+            self.close()
 
     def close(self) -> None:
         self.socket = None

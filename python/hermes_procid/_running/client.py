@@ -263,13 +263,13 @@ class KeeperClient:
         if is_exiting and self._may_block and self.replies.report:
             self.child.await_exit()
         wake_time = time.monotonic() + ANSWER_TIME
-        for pause in pauses(math.inf):
-            status = self.child.poll()
-            if status is not None:
-                return
+        growing_pauses = pauses(math.inf)
+        status = self.child.poll()
+        while status is None:
             if time.monotonic() > wake_time:
                 self._wake_keeper()  # The front may still be waiting for its own reply.
-            yield pause
+            yield next(growing_pauses)
+            status = self.child.poll()
 
     def _settling(self) -> Steps:
         report = self.replies.report

@@ -19,6 +19,8 @@ class Log:
 
     def outcome(self, outcome: Outcome, *, was_stopped: bool) -> None:
         """`was_stopped` says that the caller has ended the command, and so its leftovers."""
+        if not (outcome.leftovers or outcome.cleanup_returncode):
+            return
         met = fates(outcome)
         is_own_end = outcome.reason in ("exited", "signalled") and not was_stopped
         has_ended_leftovers = "terminated" in met or "killed" in met

@@ -72,6 +72,8 @@ class Capture:
         """Remove bytes from the start, for a caller who streams."""
         data = self.buffer.getvalue()
         self.buffer = io.BytesIO()
+        if len(data) <= most:
+            return data
         self.buffer.write(data[most:])
         return data[:most]
 
@@ -117,6 +119,7 @@ class Exchange:
                 capture.is_finished = False
         options = client.options
         self._output_left = options.max_output or math.inf
+        self._is_limited = options.max_output is not None
         self._rule = PipeRule(options.leftovers, client.deadline)
         self._check_time = time.monotonic() + CHECK_INTERVAL
         if options.outcome_file and not client.outcome:
@@ -171,18 +174,24 @@ class Exchange:
 
     # The outputs
 
-    def read(self, fd: int, size: int = _CHUNK) -> None:
-        """For a descriptor that is readable or does not block."""
+    def read(self, fd: int, size: int = _CHUNK) -> bool:
+        """For a descriptor that is readable or does not block. False if there was nothing yet."""
         capture = self.unfinished.get(fd)
         if capture is None:
-            return
+            return True
         try:
             chunk = os.read(fd, size)
         except BlockingIOError:
-            return
+            return False
         if not chunk:
             self.finish(fd)
-            return
+        elif self._is_limited:
+            self._keep_within_limits(capture, chunk)
+        else:
+            capture.buffer.write(chunk)
+        return True
+
+    def _keep_within_limits(self, capture: Capture, chunk: bytes) -> None:
         size = len(chunk)
         is_too_much = size > self._output_left
         if is_too_much or size > capture.room:
@@ -209,7 +218,7 @@ class Exchange:
     def _note_cut(self) -> None:
         """The command is being ended, and what it still writes must not fill the memory."""
         if not self._is_cut_short:
-            self._is_cut_short = True
+            self._is_cut_short = self._is_limited = True
             self._rule = PipeRule("end")
             for capture in self.captures:
                 capture.room = _AFTER_THE_CUT

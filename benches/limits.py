@@ -5,7 +5,7 @@ import resource
 import statistics
 import sys
 import time
-from subprocess import PIPE
+from subprocess import DEVNULL, PIPE
 
 import psutil
 import subjects
@@ -41,7 +41,7 @@ while True:
 def _peak_of_hog() -> float:
     hog = [sys.executable, "-I", "-S", "-c", _HOG, str(random.uniform(0, 0.3))]
     try:
-        hp.run(hog, max_memory=MAX_MEMORY)
+        hp.run(hog, max_memory=MAX_MEMORY, stderr=DEVNULL)
     except hp.LimitExceededError as error:
         return error.outcome.max_rss
     raise AssertionError("the limit did not hold")

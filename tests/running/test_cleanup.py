@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shlex
 import subprocess
 import time
 from subprocess import PIPE
@@ -13,6 +14,7 @@ from hermes_procid import Popen, contained, run
 from support import kernels
 from support.commands import appends, python
 from support.family import Kept, command
+from support.target import LINUX
 
 pytestmark = kernels.contained
 
@@ -77,12 +79,15 @@ def test_one_that_hangs_is_ended_after_30_seconds():
     assert done.returncode == 0 and done.outcome.cleanup_returncode
 
 
-@pytest.mark.linux("a subreaper for the cleanup alone")
+@pytest.mark.posix("sessions")
 @pytest.mark.parametrize("members", [[], ["a/kept=setsid"]], ids=["nothing kept", "something kept"])
 def test_a_daemon_that_it_starts_is_ended_whatever_the_command_has_left(tmp_path, members):
     os.mkfifo(tmp_path / "ready")
-    daemon = "env -i setsid sh -c 'echo $$ >ready; exec sleep 600'"
-    cleanup = ["sh", "-c", f"({daemon} &); cat ready >pid; exit 3"]
+    os.mkfifo(tmp_path / "never")
+    code = "import os; os.setsid(); os.write(1, b'%d' % os.getpid()); os.close(1); os.read(3, 1)"
+    # Only a subreaper finds one that has cleared its environment.
+    daemon = shlex.join(["env", "-i"] * LINUX + python(code))
+    cleanup = ["sh", "-c", f"({daemon} 3<>never >ready &); cat ready >pid; exit 3"]
     with Kept("a=listen", *members, cleanup=cleanup, cwd=tmp_path) as family:
         family.tell(0)
         assert (family.popen.wait(), family.popen.outcome.cleanup_returncode) == (0, 3)

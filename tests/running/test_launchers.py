@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import signal
 import subprocess
 import time
 from subprocess import DEVNULL, PIPE
@@ -87,3 +88,15 @@ def test_the_server_that_a_supervised_launcher_leaves_lives_until_term(status, l
             assert family.living() == living
             family.popen.terminate()
         assert (family.popen.wait(), family.drain()) == (143 if living else 1, ["a/server"])
+
+
+def test_the_server_that_a_supervised_launcher_leaves_stops_and_continues_with_its_supervisor():
+    wrap = lambda argv: hp.supervised(argv, launcher=True)  # noqa: E731
+    with Family("a=listen", "a/server", wrap=wrap, process_group=0) as family:
+        family.tell(0)
+        wait_until(lambda: "a" not in family.living())
+        family.popen.send_signal(signal.SIGTSTP)
+        assert os.WIFSTOPPED(os.waitpid(family.popen.pid, os.WUNTRACED)[1])
+        wait_until(lambda: family.stopped() == ["a/server"])
+        family.popen.send_signal(signal.SIGCONT)
+        wait_until(lambda: family.stopped() == [])

@@ -1,6 +1,7 @@
 """The path of a source file says what it may import and do."""
 
 import ast
+import graphlib
 import re
 from pathlib import Path
 
@@ -73,3 +74,27 @@ def test_the_library_does_not_import_its_tools(name):
             if isinstance(node, ast.Import | ast.ImportFrom):
                 names = [getattr(node, "module", None) or "", *(each.name for each in node.names)]
                 assert name not in ".".join(names).split("."), path
+
+
+def rust_imports(path):
+    """The files of the same folder, or of the one above, that a Rust file uses."""
+    code = re.sub(r"//.*", "", path.read_text("utf-8"))
+    module = "::".join(path.parent.relative_to(ROOT / "src").parts)
+    used = set()
+    for prefix, folder in [
+        (f"(?:super|crate::{module})", path.parent),
+        ("crate::" + module.rpartition("::")[0], path.parent.parent),
+    ]:
+        for names in re.findall(rf"\b{prefix}::(\w+|\{{[^}}]*)", code):
+            used |= {folder / f"{name}.rs" for name in re.findall(r"\w+", names)}
+    return {other for other in used if other.exists() and other != path}
+
+
+@pytest.mark.parametrize("folder", ["model/lifecycle", "process/tree", "supervise", "sys/posix"])
+def test_no_files_import_each_other(folder):
+    paths = [
+        path for path in (ROOT / "src" / folder).rglob("*.rs") if "tests" not in path.parts[-2:]
+    ]
+    imports = {path: rust_imports(path) for path in paths}
+    assert any(imports.values())
+    graphlib.TopologicalSorter(imports).prepare()

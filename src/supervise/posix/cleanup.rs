@@ -3,8 +3,10 @@
 //! It stays in the process group of the supervising process that starts it, which keeps Ctrl+C from
 //! it. What it leaves is ended with it. If the command has left processes too, the keeper could not
 //! tell whose an orphan is. The `cleanup` then runs below a subreaper of its own: its guard.
+//! Where there is no subreaper, it gets a variable that its descendants inherit.
 
 use std::io;
+use std::os::fd::AsFd;
 use std::time::Duration;
 
 use super::cleanup_output::CleanupOutput;
@@ -12,14 +14,14 @@ use super::launch;
 use crate::model::outcome::Ending;
 use crate::model::pid::Pid;
 use crate::model::supervisor::OWN_FAILURE;
-use crate::process::Process;
 use crate::process::identity::child_marker;
 use crate::process::tree::{self, Target};
+use crate::process::{Process, tags};
 use crate::supervise::plan::Plan;
 use crate::supervise::start::Failure;
 use crate::supervise::warnings::fail_cleanup;
 use crate::sys::posix::children::{self, Among};
-use crate::sys::posix::exec::Program;
+use crate::sys::posix::exec::{self, Program};
 use crate::sys::posix::{self, await_any, descriptors, signals};
 use crate::sys::{self, Signals, Stream};
 
@@ -35,6 +37,24 @@ pub fn start(plan: &Plan, output: &CleanupOutput, front: Option<&Stream>) -> Res
     };
     let program = Program::new(&plan.cleanup, None).map_err(|error| fail_cleanup(plan, &error))?;
     launch::spawn(&program, prepare).map_err(|Failure(_, error)| fail_cleanup(plan, &error))
+}
+
+/// Like `start`, with the variable that `is_cleanups` looks for.
+pub fn start_tagged(
+    plan: &Plan,
+    output: &CleanupOutput,
+    front: Option<&Stream>,
+) -> Result<Pid, Ending> {
+    exec::set_variable(&variable(), "1");
+    start(plan, output, front)
+}
+
+pub fn is_cleanups(process: &Process) -> bool {
+    matches!(process.read(|pid| sys::variable(pid, &variable())), Ok(Some(Some(_))))
+}
+
+fn variable() -> String {
+    tags::variable_name(format!("cleanup of {}", Pid::current()).as_bytes())
 }
 
 /// Like `start`, but returns the guard. That ends as the `cleanup` has, once nothing of it is left.
@@ -74,8 +94,6 @@ fn guard(plan: &Plan, output: &CleanupOutput) -> io::Result<Ending> {
 
 /// Reaps orphans meanwhile.
 fn await_exit(cleanup: Pid, signals: &Signals) -> Ending {
-    use std::os::fd::AsFd;
-
     loop {
         signals.discard_pending();
         while let Some((child, ending)) = children::ended(Among::All) {

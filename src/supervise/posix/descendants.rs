@@ -4,6 +4,7 @@ use std::cell::OnceCell;
 use std::io;
 use std::time::Duration;
 
+use super::cleanup::is_cleanups;
 use super::setup::Setup;
 use crate::model::facts::Os;
 use crate::model::kinship::{Fate, Filter, birth_order};
@@ -230,6 +231,21 @@ impl<'a> Descendants<'a> {
         Ok(target)
     }
 
+    /// Without a subreaper, a daemon that the `cleanup` has started is told from what is kept by the
+    /// `cleanup`'s variable.
+    pub fn cleanup_target(&self, filter: Filter) -> io::Result<Target<'a>> {
+        let (Some(strays), true) = (&self.setup.strays, self.has_kept) else {
+            return self.target(filter);
+        };
+        let command = self.command;
+        let find = move || {
+            let mut found = strays.find(command)?;
+            found.retain(|(process, status)| filter.contains(*status) || is_cleanups(process));
+            Ok(found)
+        };
+        Ok(Target { strays: Some(Box::new(find)), ..Target::trees(Vec::new(), &[], None) })
+    }
+
     pub fn list(&self, filter: Filter) -> io::Result<Vec<Relative>> {
         if self.has_any { tree::list(self.target(filter)?) } else { Ok(Vec::new()) }
     }
@@ -364,9 +380,14 @@ impl Descendants<'_> {
         sys::status(pid).is_ok_and(|status| status.live().is_some_and(|status| status.stopped))
     }
 
-    /// Returns whether the command has a group that took the signal.
+    /// Returns whether the command has a group that took the signal. After a server's launcher has
+    /// exited, that is the group of the main leftover.
     pub fn signal_group(&self, signal: i32) -> bool {
-        let Some(group) = self.live_command().and_then(groups::group_of) else { return false };
+        let member = match self.live_command() {
+            None if self.setup.plan.rules.waits_after_success => self.main_leftover(),
+            command => command,
+        };
+        let Some(group) = member.and_then(groups::group_of) else { return false };
         children::signal(Among::Group(group), signal)
     }
 }

@@ -516,8 +516,11 @@ impl Keeper<'_> {
         }
         self.descendants.reap();
         self.descendants.has_kept = self.descendants.look_for_living(Selection::Anyone);
-        let needs_guard = self.descendants.has_kept && self.descendants.adopts;
-        let start = if needs_guard { cleanup::start_guarded } else { cleanup::start };
+        let start = match (self.descendants.has_kept, self.descendants.adopts) {
+            (false, _) => cleanup::start,
+            (true, true) => cleanup::start_guarded,
+            (true, false) => cleanup::start_tagged,
+        };
         let front = self.core.clients.front().map(|front| &front.stream);
         self.descendants.cleanup = match start(self.setup.plan, output, front) {
             Ok(pid) => Cleanup::Running(pid),

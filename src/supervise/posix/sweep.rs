@@ -174,12 +174,16 @@ impl<'a> Sweep<'a> {
     }
 
     fn target(&self, descendants: &Descendants<'a>) -> io::Result<Target<'a>> {
+        let members = match self.selection {
+            Selection::Cleanup => descendants.cleanup_target(self.filter)?,
+            _ => descendants.target(self.filter)?,
+        };
         let mut target = Target {
             grace: Some(self.grace),
             opening: self.opening,
             first: self.first,
             names: true,
-            ..descendants.target(self.filter)?
+            ..members
         };
         if self.has_asked_group {
             let group = descendants.list(Filter::Group(Some(descendants.command)))?;

@@ -176,13 +176,11 @@ def _ending(returncode: int) -> str:
 
 
 def _content_of(path: str) -> bytes:
-    def open_at_once(path: str, flags: int) -> int:
-        # A FIFO may have taken the file's place since we looked, and opening that would block.
-        return os.open(path, flags | getattr(os, "O_NONBLOCK", 0))
-
     if not stat.S_ISREG(os.stat(path).st_mode):
         raise ValueError("it is no regular file")
-    with open(path, "rb", opener=open_at_once) as file:
+    # A FIFO may have taken the file's place since we looked, and opening that would block.
+    flags = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
+    with open(os.open(path, flags), "rb") as file:
         content = file.read(_LARGEST_FILE + 1) or b""
     if len(content) > _LARGEST_FILE:
         raise ValueError("it is over 4 MiB")

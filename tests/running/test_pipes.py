@@ -151,6 +151,20 @@ def test_captured_output_is_in_memory_only_once(module):
     assert run_python(code) == (0, "60000000\n", "")
 
 
+@pytest.mark.posix("descriptor numbers")
+def test_a_stream_that_is_closed_between_two_calls_is_not_read_again(tmp_path):
+    (path := tmp_path / "file").write_text("another's")
+    with Popen(["sleep", "600"], stdout=PIPE, stderr=PIPE) as child:
+        with pytest.raises(subprocess.TimeoutExpired):
+            child.communicate(timeout=0)
+        with path.open() as file:
+            number = child.stdout.fileno()
+            child.stdout.close()
+            with open(os.dup2(file.fileno(), number)) as successor:
+                child.kill()
+                assert (child.communicate(), successor.read()) == ((b"", b""), "another's")
+
+
 def test_leaving_the_block_after_a_timeout_of_communicate_leaves_no_descriptor():
     run(python(""))
     before = descriptors()

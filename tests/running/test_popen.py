@@ -285,6 +285,18 @@ def test_after_its_descriptors_are_closed_it_writes_to_none_of_their_heirs(actor
     assert (tmp_path / "file").read_bytes() == b""
 
 
+@pytest.mark.linux("seccomp")
+def test_stop_ends_the_command_though_its_channel_is_closed_and_a_new_one_is_refused(actor):
+    code = """
+        from support import seccomp
+        seccomp.as_codex()
+        child = hp.Popen(["sleep", "600"])
+        os.closerange(3, 256)
+        child.stop(), child.outcome.reason, child.process.is_alive()
+    """
+    assert actor(code) == (128 + signal.SIGTERM, "stopped", False)
+
+
 @pytest.mark.posix("handlers of TERM")
 def test_stop_ends_a_kept_leftover_though_its_descriptors_are_closed_meanwhile(actor):
     """The leftover answers TERM with a signal, on which the caller closes every descriptor."""

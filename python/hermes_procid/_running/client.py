@@ -290,18 +290,21 @@ class KeeperClient:
 
     def kill_command_if_keeper_is_lost(self) -> None:
         if self._has_lost_keeper():
-            self._kill_command()
+            self._try_to_signal(KILL)
 
-    def _kill_command(self) -> None:
+    def _try_to_signal(self, number: int) -> None:
         with contextlib.suppress(OSError):
-            self.command().send_signal("KILL")
+            self.command().send_signal(number)
 
-    def _killing_command(self) -> Steps:
-        self._kill_command()
-        for pause in pauses(_KILL_PATIENCE):
+    def _commands_end(self, patience: float) -> Steps:
+        for pause in pauses(patience):
             if is_gone(self.replies.command):
                 return
             yield pause
+
+    def _killing_command(self) -> Steps:
+        self._try_to_signal(KILL)
+        yield from self._commands_end(_KILL_PATIENCE)
 
     def settle(self, status: int) -> None:
         """Fix the outcome. `status` stands in for it if the keeper has given none."""
@@ -389,6 +392,11 @@ class KeeperClient:
         if grace is not None:
             grace = seconds("grace", grace)
         self.ask_to_stop(cause, grace)
+        if self.channel.is_lost and self.replies.command:
+            # Other code has closed the channel, and a sandbox refuses a new one.
+            self._try_to_signal(self.options.stop_signal)
+            yield from self._commands_end(self.options.grace if grace is None else grace)
+            yield from self._killing_command()
         yield from self.finishing()
         yield from self._ending_kept(cause, grace)
 
@@ -439,10 +447,7 @@ class KeeperClient:
     def interrupting(self, error: BaseException, cause: Cause) -> Steps:
         """End everything, since the caller's call or block is left by `error`."""
         if isinstance(error, KeyboardInterrupt) and self.replies.command:
-            for pause in pauses(QUARTER_SECOND):
-                if is_gone(self.replies.command):
-                    break
-                yield pause
+            yield from self._commands_end(QUARTER_SECOND)
         yield from self.stopping(cause)
 
     def killing(self, cause: Cause) -> Steps:

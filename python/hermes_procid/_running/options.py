@@ -2,6 +2,7 @@
 
 import math
 import os
+import signal
 from collections.abc import Callable, Iterable
 
 from .. import Process, _executable, _native, _owner_options, _Path, _words
@@ -156,6 +157,7 @@ class Options:
     timeout: float | None = None
     leftovers = "auto"
     grace = 3.0
+    stop_signal: int = signal.SIGTERM
     spare_detached = False
     outcome_file: str | None = None
     max_output: int | None = None

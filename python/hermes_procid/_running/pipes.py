@@ -230,6 +230,10 @@ class Exchange:
 
     def proceed(self, deadline: float = math.inf) -> None:
         """Block until the pipes are done with, or the deadline has come."""
+        # The caller may have closed a stream since the last call, and its number may be reused.
+        for fd, capture in list(self.unfinished.items()):
+            if capture.stream and capture.stream.closed:
+                self.finish(fd)
         while not self.is_done():
             patience = self.patience()
             if patience is None:

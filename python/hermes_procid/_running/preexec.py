@@ -150,11 +150,14 @@ def _drop_signal_handlers() -> None:
 
 
 def _socket_pair() -> tuple[int, int]:
-    """Neither end is 0, 1 or 2, which the command would take for its own streams."""
     one, other = _socket.socketpair()
-    with contextlib.closing(one), contextlib.closing(other):
-        # Whatever `socket.setdefaulttimeout` says.
-        one.setblocking(True)
-        other.setblocking(True)
-        copy = fcntl.F_DUPFD_CLOEXEC
-        return fcntl.fcntl(one, copy, 3), fcntl.fcntl(other, copy, 3)
+    return _as_descriptor(one), _as_descriptor(other)
+
+
+def _as_descriptor(socket: _socket.socket) -> int:
+    """It is not 0, 1 or 2, which the command would take for its own streams."""
+    socket.setblocking(True)  # Whatever `socket.setdefaulttimeout` says.
+    if socket.fileno() > 2:
+        return socket.detach()
+    with contextlib.closing(socket):
+        return fcntl.fcntl(socket, fcntl.F_DUPFD_CLOEXEC, 3)

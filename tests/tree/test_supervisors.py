@@ -241,9 +241,9 @@ def test_a_caller_below_a_supervisor_is_skipped(spawn):
 
 
 def test_what_is_spared_below_a_supervisor_lives_on():
-    with Kept("a", "a/b", "a/c", grace=FOREVER) as family:
+    with Kept("a", "a/b", "a/b/child", "a/c", grace=FOREVER) as family:
         assert by_python(family["a"], FOREVER, spare=[family["a/b"]])[0] == family.pids("a", "a/c")
-        assert (family.popen.wait(), family.living()) == (ENDED_BY_TERM, ["a/b"])
+        assert (family.popen.wait(), family.living()) == (ENDED_BY_TERM, ["a/b", "a/b/child"])
 
 
 @pytest.mark.posix("handlers of TERM")

@@ -72,10 +72,17 @@ impl Members<'_> {
         self.unverified.clear();
         let mut family = Family::default();
         let mut walked = self.walk_from(0, &mut family, stops.as_deref_mut())?;
+        // Those that were found and are no members, such as the spared. Their children are none either.
+        let mut left_out = BTreeSet::new();
         for (orphan, above) in self.find_orphans(&mut family)? {
-            if !self.is_accounted_for(&orphan) {
+            let (pid, parent) = (orphan.0.pid(), orphan.1.and_then(|status| status.parent));
+            let is_below_left_out = parent.is_some_and(|parent| left_out.contains(&parent));
+            if !is_below_left_out && !self.is_accounted_for(&orphan) {
                 self.admit(orphan, above)?;
                 walked = self.walk_from(walked, &mut family, stops.as_deref_mut())?;
+            }
+            if self.find(pid).is_none() {
+                left_out.insert(pid);
             }
         }
         Ok(())

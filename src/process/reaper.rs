@@ -23,7 +23,8 @@ static REAPER: PerProcess<Mutex<Reaper>> = PerProcess::new();
 
 /// Reaps that child of ours once it has ended.
 pub fn reap_later(child: Pid) -> io::Result<()> {
-    let (marker, mut reaper) = (child_marker(child)?, lock(REAPER.get()));
+    let marker = child_marker(child)?;
+    let mut reaper = lock(REAPER.get());
     reaper.children.push(marker);
     if !reaper.has_thread {
         sys::start_thread(thread::Builder::new().name("hermes-procid".into()), run)?;
@@ -34,7 +35,17 @@ pub fn reap_later(child: Pid) -> io::Result<()> {
 
 /// Reaps those that have ended, without waiting for the thread to do so.
 pub fn reap_ended() {
-    lock(REAPER.get()).children.retain(|child| !has_been_reaped(child));
+    let mut reaper = lock(REAPER.get());
+    for child in std::mem::take(&mut reaper.children) {
+        if children::ended(Among::Only(child.pid)).is_some() {
+            let was_identified = reap_if_ours(&child);
+            if !was_identified {
+                reaper.children.push(child);
+            }
+        } else if children::exists(Among::Only(child.pid)) {
+            reaper.children.push(child);
+        }
+    }
 }
 
 fn run() {
@@ -43,16 +54,15 @@ fn run() {
         reap_ended();
         let mut reaper = lock(REAPER.get());
         if reaper.children.is_empty() {
-            return reaper.has_thread = false;
+            reaper.has_thread = false;
+            return;
         }
     }
 }
 
-/// If the host has reaped the child itself, its PID may belong to another child by now.
-fn has_been_reaped(child: &Marker) -> bool {
-    if children::ended(Among::Only(child.pid)).is_none() {
-        return !children::exists(Among::Only(child.pid));
-    }
+/// If the host has reaped the child itself, its PID may belong to another child by now. Returns
+/// false if the zombie that has the PID cannot be identified at the moment.
+fn reap_if_ours(child: &Marker) -> bool {
     let Ok(Marker { identity: found, .. }) = child_marker(child.pid) else { return false };
     let differs = |one: Option<u64>, other| one.zip(other).is_some_and(|(a, b)| a != b);
     if !differs(found.unique, child.identity.unique) && !differs(found.start, child.identity.start)

@@ -29,7 +29,7 @@ SLEEP = python(f"import time; time.sleep({FOREVER})")
 @pytest.fixture
 def no_checks(monkeypatch):
     """Each wait also ends after a second, which would hide a wake-up that is lost."""
-    for module in ("client", "kept", "pipes"):
+    for module in ("client", "pipes", "start"):
         monkeypatch.setattr(f"hermes_procid._running.{module}.CHECK_INTERVAL", FOREVER)
 
 

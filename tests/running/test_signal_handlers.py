@@ -9,11 +9,11 @@ pytestmark = [kernels.contained, pytest.mark.posix("a POSIX shell"), pytest.mark
 # Runs `trial` once for each line of the package that it reaches, and raises at that line.
 AT_EACH_LINE = """
     import faulthandler, gc, psutil, warnings
-    from hermes_procid._running import client, popen
+    from hermes_procid._running import popen, stop
     from support.usage import descriptors
     from support.waiting import wait_until
 
-    client.QUARTER_SECOND = popen.Popen._interrupt_patience = 0.001
+    stop.QUARTER_SECOND = popen.Popen._interrupt_patience = 0.001
     warnings.simplefilter("ignore", ResourceWarning)
     subprocess.Popen = hp.Popen if assigned else subprocess.Popen
     package, tried = os.path.dirname(hp.__file__), []

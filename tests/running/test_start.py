@@ -301,8 +301,8 @@ def test_a_signal_that_ends_our_child_as_it_starts_counts_as_the_commands(
 @pytest.mark.parametrize("prepare", ["None", "int"])
 def test_ctrl_c_to_the_group_during_a_start_is_only_a_keyboard_interrupt(spawn, prepare):
     code = f"""
-        from hermes_procid._running import client
-        client.QUARTER_SECOND = 0
+        from hermes_procid._running import stop
+        stop.QUARTER_SECOND = 0
         seen = set()
         for delay in range(40):
             sender = threading.Timer(delay / 10_000, os.killpg, [0, signal.SIGINT])

@@ -1,6 +1,6 @@
 """`run` and `Popen` for an event loop. The public types are in __init__.pyi.
 
-The steps that it takes with a keeper are those of _running/client.py.
+The steps that it takes with a keeper are those of _running.
 
 | File | Job |
 |---|---|

@@ -10,12 +10,15 @@ from typing import TYPE_CHECKING, Any, Self
 from .. import Process
 from .._loops import Shield, checkpoint, see_through, sleep
 from .._outcome import Outcome
+from .._running import signals, start
 from .._running import steps as blocking
 from .._running.client import KeeperClient
+from .._running.members import listing
 from .._running.options import Options, seconds
 from .._running.pipes import Exchange
 from .._running.protocol import Cause
 from .._running.steps import Steps
+from .._running.stop import ask_to_stop, cause_of_interruption, interrupting, killing, stopping
 from .turns import SPAWNS, STOPS
 
 if TYPE_CHECKING:
@@ -125,12 +128,12 @@ class AsyncProcess:
         """
         members: list[Process] = []
         await checkpoint()
-        await self._take(self._client.listing(members))
+        await self._take(listing(self._client, members))
         return members
 
     def send_signal(self, sig: int | str) -> None:
         """Send the command `sig`, a number or a name. After TERM or KILL, what it leaves ends."""
-        self._client.send_signal(sig)
+        signals.send_signal(self._client, sig)
 
     def terminate(self) -> None:
         """Send TERM to the command. What it leaves is ended when it exits."""
@@ -154,31 +157,33 @@ class AsyncProcess:
 
         async def stop(shield: Shield) -> None:
             await STOPS.take(shield)
-            await self._take(self._client.stopping("stop", grace), shield)
+            await self._take(stopping(self._client, "stop", grace), shield)
 
         await see_through(stop, lambda shield: self._kill_everything("stop", shield))
         return self._status()
 
     async def _kill_everything(self, cause: Cause, shield: Shield) -> None:
         try:
-            await self._take(self._client.killing(cause), shield)
+            await self._take(killing(self._client, cause), shield)
         finally:
             self._client.let_go()
 
     async def _end_after(self, error: BaseException) -> None:
         client = self._client
-        cause = client.cause_of_interruption()
+        cause = cause_of_interruption(client)
 
         async def stop(shield: Shield) -> None:
             await STOPS.take(shield)
             self._pipes.discard_output()
-            await self._take(client.interrupting(error, cause), shield)
+            await self._take(interrupting(client, error, cause), shield)
 
         async def kill(shield: Shield) -> None:
             await self._kill_everything(cause, shield)
 
         if isinstance(error, GeneratorExit):
-            client.ask_to_stop(cause)  # The event loop may be gone, so that nothing can be awaited.
+            ask_to_stop(
+                client, cause
+            )  # The event loop may be gone, so that nothing can be awaited.
         await see_through(stop, kill, is_handling_error=True)
 
     async def _leave_block(self) -> None:
@@ -206,9 +211,9 @@ class AsyncProcess:
         client = KeeperClient(options, may_block=False)
         self = cls(keywords["args"], Pipes(client))
         try:
-            client.spawn(keywords)
+            start.spawn(client, keywords)
             self.stdin, self.stdout, self.stderr = self._pipes.take_from_child()
-            await self._take(client.starting())
+            await self._take(start.starting(client))
             yield self
             if not client.is_inherited:
                 await self._leave_block()

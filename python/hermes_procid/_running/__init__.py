@@ -9,8 +9,9 @@
 | launch.py, preexec.py, descriptors.py, launch_windows.py | Spawning a keeper |
 | child.py | Reaping the process that was spawned |
 | steps.py | Work that takes time, in a form that a thread or an event loop can do |
-| client.py | What a caller does with a keeper: start, wait, signal, stop |
-| kept.py | Listing and ending leftovers, once the caller has the status |
+| client.py | The conversation with one keeper, and the command's status |
+| start.py, signals.py, members.py, stop.py | What a caller does with that client |
+| kept.py | Ending the leftovers that were kept, once the caller has the status |
 | log.py | What the logger is told |
 | pipe_rule.py, pipes.py | When to stop reading captured pipes, and the reading and writing |
 | results.py | What `run` returns and raises |

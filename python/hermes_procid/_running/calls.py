@@ -4,12 +4,14 @@ import subprocess
 import sys
 
 from .._hints import Any
+from . import start
 from .client import KeeperClient
 from .options import Options, takes_options
 from .pipes import Exchange, close_all, open_descriptors
 from .popen import by_name, new_client
 from .results import CompletedProcess, result_of_run
 from .steps import take
+from .stop import cause_of_interruption, interrupting, killing
 
 
 def add_pipes(
@@ -30,13 +32,13 @@ def add_pipes(
 
 def _end_everything(client: KeeperClient, error: BaseException) -> None:
     """Its stdin stays open meanwhile, or the command could take half of its input for the whole."""
-    popen, cause = client.child.popen, client.cause_of_interruption()
+    popen, cause = client.child.popen, cause_of_interruption(client)
     try:
         # The keeper reads on, so that a full pipe does not keep the command from exiting.
         client.discard(open_descriptors([popen.stdout, popen.stderr]))
-        take(client.interrupting(error, cause))
+        take(interrupting(client, error, cause))
     except BaseException:
-        take(client.killing(cause))
+        take(killing(client, cause))
         raise
 
 
@@ -44,13 +46,13 @@ def _see_to_the_end(
     client: KeeperClient, keywords: dict[str, Any], input: Any, reads: bool
 ) -> Exchange | None:
     """Returns what was read, if there are pipes."""
-    client.spawn(keywords)
+    start.spawn(client, keywords)
     popen = client.child.popen
     has_pipes = reads and bool(popen.stdin or popen.stdout or popen.stderr)
     # On Windows the channel is not connected until the keeper has started.
     if not has_pipes and sys.platform != "win32":
         client.take_when_ready()
-    take(client.starting())
+    take(start.starting(client))
     exchange = None
     if has_pipes:
         exchange = Exchange(client, [popen.stdout, popen.stderr])

@@ -1,41 +1,26 @@
-"""What a caller does with a keeper. Whatever takes time is a generator of steps: see steps.py."""
+"""The conversation with one keeper, and the command's status.
+
+Whatever takes time is a generator of steps: see steps.py.
+"""
 
 import contextlib
-import errno
 import math
 import os
 import signal
-import sys
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Generator
 
-from .. import Process, _native, is_gone
-from .._hints import Any
-from .._outcome import Outcome, Reason, fates
-from .._process import plain as _plain
-from . import kept
+from .. import Process, is_gone
+from .._outcome import Outcome, Reason
 from .child import Child
 from .log import Log
-from .options import Options, seconds, signal_number
-from .plain import Spawner
-from .protocol import Cause, request, start_error, stop_request
-from .steps import ANSWER_TIME, CHECK_INTERVAL, Channel, Steps, pauses, wake
+from .options import Options
+from .protocol import Replies, request
+from .steps import ANSWER_TIME, CHECK_INTERVAL, Channel, Steps, Wait, pauses, wake
 
-if sys.platform == "win32":
-    from .launch_windows import call_off, launch, signal_command
-
-    KILL = 9
-else:
-    from .launch import call_off, launch
-
-    KILL = signal.SIGKILL
-
-# As in `subprocess`: the command has had the same Ctrl+C, and gets this long to exit.
-QUARTER_SECOND = 0.25
+KILL: int = getattr(signal, "SIGKILL", 9)
 # As in the keeper: a command that outlasts KILL by this long is given up.
 _KILL_PATIENCE = 5.0
-# A keeper that dies of one of these has crashed. Any other signal was sent to it.
-_CRASHES = ("SIGABRT", "SIGBUS", "SIGFPE", "SIGILL", "SIGSEGV", "SIGSYS", "SIGTRAP")
 
 
 class KeeperClient:
@@ -45,7 +30,7 @@ class KeeperClient:
     is_spawned = False
     outcome: Outcome | None = None
     # The caller has asked for the command's end.
-    _was_stopped = False
+    was_stopped = False
     # The first limit that the client has enforced itself, which the keeper may not live to hear.
     limit_met: Reason | None = None
     _output_complete = True
@@ -55,8 +40,8 @@ class KeeperClient:
     _refusals_before_asking = -1
 
     def __init__(self, options: Options, *, with_front: bool = False, may_block: bool = True):
-        """Nothing runs until `spawn`, so the caller can enter its `try` first."""
-        self.options, self.with_front, self._may_block = options, with_front, may_block
+        """Nothing runs until `start.spawn`, so the caller can enter its `try` first."""
+        self.options, self.with_front, self.may_block = options, with_front, may_block
         self._caller = os.getpid()
         self.deadline = math.inf if options.timeout is None else time.monotonic() + options.timeout
         self.channel = Channel.for_new_keeper()
@@ -97,63 +82,6 @@ class KeeperClient:
             return False
         return bool(self.replies.command) or self.child.status is None
 
-    # Starting
-
-    def spawn(self, keywords: dict[str, Any], spawner: Spawner | None = None) -> None:
-        """`keywords` are those of `subprocess.Popen`."""
-        spawner = spawner or Spawner()
-        try:
-            self.log.program = launch(
-                self.options, keywords, self.channel, spawner, with_front=self.with_front
-            )
-            self.child = Child(spawner.popen)
-            self.is_spawned = True
-        except BaseException:
-            call_off(self.channel, spawner)
-            raise
-        self.child.disown_popen()
-
-    def starting(self) -> Steps:
-        """Raises what `subprocess` raises for a command that cannot be started."""
-        replies = self.replies
-        check_time = time.monotonic() + CHECK_INTERVAL
-        while not (replies.command or replies.count("failed") or self.channel.is_closed):
-            yield self.channel, CHECK_INTERVAL
-            if not replies.command and time.monotonic() >= check_time:
-                self.look()
-                self.check_on_silence()
-        if not replies.command:
-            yield from self._explaining_failure()
-
-    def _explaining_failure(self) -> Steps:
-        """A signal to the caller's group reaches our child too, until that has blocked it.
-
-        Under `subprocess` it would have ended the command, so that is what the caller then sees.
-        """
-        marker = ""
-        if sys.platform != "win32":
-            with contextlib.suppress(OSError):
-                marker = _native._child_marker(self.child.pid)
-        yield from self._childs_exit()
-        self.channel.close()
-        status, failure = self.child.status or 0, self.replies.log.latest("failed")
-        crashes = [getattr(signal, name, None) for name in _CRASHES]
-        was_signalled = status < 0 and -status not in crashes
-        # With CHLD ignored the status is lost. A keeper that exits by itself says why.
-        if marker and (was_signalled or (status == 0 and not failure)):
-            self.replies.assume_started(marker)
-            self._remove_older_outcome_file()
-            self.settle(status or -KILL)
-        elif failure:
-            raise start_error(failure, self.log.program, self.options.outcome_file)
-        else:
-            raise ChildProcessError(f"hermes-procid ended with {status} at start-up")
-
-    def _remove_older_outcome_file(self) -> None:
-        if self.options.outcome_file:
-            with contextlib.suppress(OSError):
-                os.unlink(self.options.outcome_file)
-
     # Talking to the keeper
 
     def look(self) -> None:
@@ -171,7 +99,7 @@ class KeeperClient:
         else:
             self.child.wake()
 
-    def _request(self, line: bytes) -> None:
+    def send(self, line: bytes) -> None:
         self.look()
         if not self.channel.is_closed:
             self._wake_keeper()
@@ -187,7 +115,7 @@ class KeeperClient:
             self.channel.hang_up()
             return
         command = self.replies.command
-        is_due = self._was_stopped or time.monotonic() > self.deadline
+        is_due = self.was_stopped or time.monotonic() > self.deadline
         if is_due or not command or is_gone(command):
             self._wake_keeper()
 
@@ -203,6 +131,38 @@ class KeeperClient:
         """After the use of a `_later_channel`."""
         if channel is not self.channel:
             channel.close()
+
+    def asking(self, kind: str, *lines: bytes) -> Generator[Wait, None, Replies | None]:
+        """Send those requests, before or after the status, and wait for a reply of that kind.
+
+        Returns the replies that include it, or `None` if the keeper has left.
+        """
+        channel = self._later_channel()
+        while channel:
+            try:
+                has_answered = yield from self._asking_on(channel, kind, lines)
+            finally:
+                self._release(channel)
+            if has_answered:
+                return channel.replies
+            # Another thread may have taken the status meanwhile, and closed the first channel.
+            channel = self._later_channel() if channel is self.channel else None
+        return None
+
+    def _asking_on(
+        self, channel: Channel, kind: str, lines: Collection[bytes]
+    ) -> Generator[Wait, None, bool]:
+        channel.receive()
+        before = channel.replies.count(kind)
+        for line in lines:
+            channel.send(line)
+        patience = ANSWER_TIME
+        while channel.replies.count(kind) == before and not channel.is_closed:
+            self._wake_keeper()
+            yield channel, patience
+            channel.receive()
+            patience = min(patience * 2, CHECK_INTERVAL)
+        return channel.replies.count(kind) > before
 
     # Taking the status
 
@@ -258,9 +218,9 @@ class KeeperClient:
             # Another thread may take the reply that this one waits for.
             yield channel, min(patience, ANSWER_TIME / 5)
 
-    def _childs_exit(self) -> Steps:
+    def childs_exit(self) -> Steps:
         is_exiting = self.channel.is_closed and not (self.with_front or self.channel.is_lost)
-        if is_exiting and self._may_block and self.replies.report:
+        if is_exiting and self.may_block and self.replies.report:
             self.child.await_exit()
         wake_time = time.monotonic() + ANSWER_TIME
         growing_pauses = pauses(math.inf)
@@ -276,11 +236,11 @@ class KeeperClient:
         if report and report.stays and not self.with_front:
             self.child.leave_to_reaper()
         else:
-            yield from self._childs_exit()
+            yield from self.childs_exit()
         status = self.child.status or 0
         if self._has_lost_keeper() or (self.channel.is_lost and status < 0 and not report):
             status = -KILL
-            yield from self._killing_command()
+            yield from self.killing_command()
         self.settle(status)
 
     def _has_lost_keeper(self) -> bool:
@@ -290,28 +250,28 @@ class KeeperClient:
 
     def kill_command_if_keeper_is_lost(self) -> None:
         if self._has_lost_keeper():
-            self._try_to_signal(KILL)
+            self.try_to_signal(KILL)
 
-    def _try_to_signal(self, number: int) -> None:
+    def try_to_signal(self, number: int) -> None:
         with contextlib.suppress(OSError):
             self.command().send_signal(number)
 
-    def _commands_end(self, patience: float) -> Steps:
+    def commands_end(self, patience: float) -> Steps:
         for pause in pauses(patience):
             if is_gone(self.replies.command):
                 return
             yield pause
 
-    def _killing_command(self) -> Steps:
-        self._try_to_signal(KILL)
-        yield from self._commands_end(_KILL_PATIENCE)
+    def killing_command(self) -> Steps:
+        self.try_to_signal(KILL)
+        yield from self.commands_end(_KILL_PATIENCE)
 
     def settle(self, status: int) -> None:
         """Fix the outcome. `status` stands in for it if the keeper has given none."""
         report = self.replies.report
         if report:
             outcome = report.outcome
-        elif self._was_stopped:
+        elif self.was_stopped:
             outcome = Outcome(self.limit_met or "stopped", status)
         else:
             outcome = Outcome("signalled" if status < 0 else "exited", status)
@@ -319,13 +279,14 @@ class KeeperClient:
             outcome = outcome.__replace__(reason=self.limit_met)
         if not self._output_complete:
             outcome = outcome.__replace__(output_complete=False)
-        if not self._must_keep_channel():
-            self.channel.hang_up()
         if not self.outcome:
             self.outcome, self._process = outcome, None
+        # Only now, or another thread could take the closed channel for the keeper's death.
+        if not self._must_keep_channel():
+            self.channel.hang_up()
         if outcome.reason == "memory_limit" and not self.options.is_for_run:
             self.log.memory_limit(outcome)
-        self.log.outcome(outcome, was_stopped=self._was_stopped)
+        self.log.outcome(outcome, was_stopped=self.was_stopped)
 
     def _must_keep_channel(self) -> bool:
         """A sandbox may refuse a new connection, which `stop` and `members` would need later."""
@@ -343,148 +304,7 @@ class KeeperClient:
             self.child.leave_to_reaper()
             self.settle(-KILL)
 
-    # Signals and stopping
-
-    def send_signal(self, sig: int | str) -> None:
-        if self.outcome or self.is_inherited:
-            return
-        number: Any = signal_number("sig", sig) if isinstance(sig, str | bytes) else _plain(sig)
-        if number in (signal.SIGTERM, KILL):
-            self._was_stopped = True
-            self._request(request("terminating"))
-        try:
-            was_delivered = self._signal_command(number)
-        except PermissionError:
-            raise
-        except OSError as error:
-            if error.errno == errno.EINVAL:
-                raise
-            # We lack a descriptor, or cannot verify the command. Its parent needs neither.
-            was_delivered = False
-        if number and not was_delivered:
-            self._request(request("signal", number))
-
-    def _signal_command(self, number: int) -> bool:
-        """False if the command has ended."""
-        command = self.command()
-        if sys.platform == "win32":
-            leader = self.child.pid if self.with_front else command.pid
-            return signal_command(command, leader, number)
-        try:
-            was_delivered = command.send_signal(number)
-        except ValueError:
-            raise OSError(errno.EINVAL, os.strerror(errno.EINVAL)) from None
-        # A stopped command cannot handle TERM. A CONT from the keeper could come late, and undo the
-        # caller's next STOP.
-        if was_delivered and number == signal.SIGTERM and command._is_stopped():
-            command.send_signal(signal.SIGCONT)
-        return was_delivered
-
-    def ask_to_stop(self, cause: Cause, grace: float | None = None) -> None:
-        self._was_stopped = True
-        if not self.limit_met and (cause == "timeout" or cause == "output_limit"):
-            self.limit_met = cause
-        if not self.replies.count("outcome"):
-            self._request(stop_request(cause, grace))
-
-    def stopping(self, cause: Cause, grace: float | None = None) -> Steps:
-        """Until everything has ended, also what was kept after the command's exit."""
-        if grace is not None:
-            grace = seconds("grace", grace)
-        self.ask_to_stop(cause, grace)
-        if self.channel.is_lost and self.replies.command:
-            # Other code has closed the channel, and a sandbox refuses a new one.
-            self._try_to_signal(self.options.stop_signal)
-            yield from self._commands_end(self.options.grace if grace is None else grace)
-            yield from self._killing_command()
-        yield from self.finishing()
-        yield from self._ending_kept(cause, grace)
-
-    def _ending_kept(self, cause: Cause, grace: float | None) -> Steps:
-        """The keeper may have given the outcome before it had our request."""
-        assert self.outcome
-        channel = self._later_channel()
-        if channel:
-            try:
-                later = yield from kept.ending_by_keeper(channel, self.replies.keeper, cause, grace)
-            finally:
-                self._release(channel)
-            if later:
-                self._update(later)
-        # Under "auto", what still runs after an interruption is a daemon that is to be spared.
-        spares_daemons = cause != "stop" and self.options.leftovers == "auto"
-        if "running" in fates(self.outcome) and not spares_daemons:
-            later = yield from kept.ending_without_keeper(
-                self.outcome,
-                self.options.grace if grace is None else grace,
-                spare_detached=self.options.spare_detached,
-                may_block=self._may_block,
-            )
-            self._update(later)
-
-    def _update(self, later: Outcome) -> None:
-        """Take the leftovers' fates from `later`. The reason and the status stay as they were."""
-        assert self.outcome
-        self.outcome = outcome = self.outcome.__replace__(
-            leftovers=later.leftovers,
-            leftover_count=later.leftover_count,
-            cpu_time=later.cpu_time,
-            max_rss=later.max_rss,
-        )
-        if "survived" in fates(outcome):
-            self.log.outcome(outcome, was_stopped=True)
-
-    def cause_of_interruption(self) -> Cause:
-        """Ask as soon as an exception has come, before any more replies are recorded.
-
-        Daemons are spared only if the command had done its job by then. A server that exits with 0
-        because of the same Ctrl+C has not.
-        """
-        count = self.replies.count
-        has_exited = count("cleaning") or count("ready") or count("outcome")
-        return "interrupt" if has_exited else "stop"
-
-    def interrupting(self, error: BaseException, cause: Cause) -> Steps:
-        """End everything, since the caller's call or block is left by `error`."""
-        if isinstance(error, KeyboardInterrupt) and self.replies.command:
-            yield from self._commands_end(QUARTER_SECOND)
-        yield from self.stopping(cause)
-
-    def killing(self, cause: Cause) -> Steps:
-        """Kill everything at once, and do not wait for the `cleanup`."""
-        count = self.replies.count
-        for wait in self.stopping(cause, 0):
-            if count("cleaning") and not (count("ready") or count("outcome")):
-                self.let_go()
-                return
-            yield wait
-
-    # Members and pipes
-
-    def listing(self, members: list[Process]) -> Steps:
-        """Fills `members`."""
-        channel = None if self.is_inherited else self._later_channel()
-        while channel:
-            try:
-                listed = yield from kept.members_by_keeper(channel, self.replies.keeper)
-            finally:
-                self._release(channel)
-            if listed is not None:
-                members += listed
-                return
-            # Another thread may have taken the status meanwhile, and closed that channel.
-            channel = self._later_channel() if channel is self.channel else None
-        members += self._members_without_keeper()
-
-    def _members_without_keeper(self) -> list[Process]:
-        report = self.replies.report
-        outcome = self.outcome or (report.outcome if report else None)
-        if self.is_inherited:
-            return []
-        if outcome:
-            return [Process._reported(each.marker) for each in kept.still_alive(outcome)]
-        self.kill_command_if_keeper_is_lost()
-        return [] if is_gone(self.replies.command) else [self.command()]
+    # Pipes
 
     def discard(self, pipes: Collection[int]) -> None:
         """Have the keeper read on from pipes that we close, so that no writer gets SIGPIPE."""

@@ -1,48 +1,55 @@
-"""Listing and ending leftovers, once the caller has the command's status."""
+"""Ending the leftovers that were kept, once the caller has the command's status."""
 
 import sys
 from collections.abc import Generator
 
-from .. import Process, _callbacks, _native, is_gone, terminate_trees
-from .._outcome import Fate, Leftover, Outcome
+from .. import _callbacks, _native, is_gone, terminate_trees
+from .._outcome import Fate, Outcome, fates
+from .client import KeeperClient
+from .members import still_alive
 from .protocol import Cause, request, stop_request
-from .steps import ANSWER_TIME, CHECK_INTERVAL, Channel, Steps, Wait, pauses, wake
+from .steps import ANSWER_TIME, Steps, Wait, pauses
 
 
-def _answer(channel: Channel, keeper: str, kind: str, *lines: bytes) -> Generator[Wait, None, bool]:
-    """Send those requests, and wait for a reply of that kind. False if the channel closes first."""
-    channel.receive()
-    before = channel.replies.count(kind)
-    for line in lines:
-        channel.send(line)
-    patience = ANSWER_TIME
-    while channel.replies.count(kind) == before and not channel.is_closed:
-        wake(keeper)
-        yield channel, patience
-        channel.receive()
-        patience = min(patience * 2, CHECK_INTERVAL)
-    return channel.replies.count(kind) > before
+def ending_kept(client: KeeperClient, cause: Cause, grace: float | None) -> Steps:
+    """The keeper may have given the outcome before it had our request."""
+    assert client.outcome
+    report = client.replies.report
+    if report and report.stays:
+        yield from _ending_by_keeper(client, cause, grace)
+    # Under "auto", what still runs after an interruption is a daemon that is to be spared.
+    spares_daemons = cause != "stop" and client.options.leftovers == "auto"
+    if "running" in fates(client.outcome) and not spares_daemons:
+        later = yield from _ending_without_keeper(
+            client.outcome,
+            client.options.grace if grace is None else grace,
+            spare_detached=client.options.spare_detached,
+            may_block=client.may_block,
+        )
+        _update(client, later)
 
 
-def members_by_keeper(channel: Channel, keeper: str) -> Generator[Wait, None, list[Process] | None]:
-    """`None` if the keeper, which has that marker, gives no answer."""
-    has_answered = yield from _answer(channel, keeper, "members", request("members"))
-    if not has_answered:
-        return None
-    return [Process._reported(marker) for marker in channel.replies.log.latest("members")]
+def _update(client: KeeperClient, later: Outcome) -> None:
+    """Take the leftovers' fates from `later`. The reason and the status stay as they were."""
+    assert client.outcome
+    client.outcome = outcome = client.outcome.__replace__(
+        leftovers=later.leftovers,
+        leftover_count=later.leftover_count,
+        cpu_time=later.cpu_time,
+        max_rss=later.max_rss,
+    )
+    if "survived" in fates(outcome):
+        client.log.outcome(outcome, was_stopped=True)
 
 
-def ending_by_keeper(
-    channel: Channel, keeper: str, cause: Cause, grace: float | None
-) -> Generator[Wait, None, Outcome | None]:
-    """Returns the outcome as it is afterwards, or `None` if the keeper gives no answer."""
-    requests = (stop_request(cause, grace), request("await"))
-    has_answered = yield from _answer(channel, keeper, "outcome", *requests)
-    report = channel.replies.report if has_answered else None
+def _ending_by_keeper(client: KeeperClient, cause: Cause, grace: float | None) -> Steps:
+    replies = yield from client.asking("outcome", stop_request(cause, grace), request("await"))
+    report = replies.report if replies else None
+    if report:
+        _update(client, report.outcome)
     if not (report and report.stays):
-        channel.close()
-        yield from _reaping(keeper)
-    return report.outcome if report else None
+        client.channel.close()
+        yield from _reaping(client.replies.keeper)
 
 
 def _reaping(keeper: str) -> Steps:
@@ -55,13 +62,7 @@ def _reaping(keeper: str) -> Steps:
         _native._reap_ended()
 
 
-def still_alive(outcome: Outcome) -> list[Leftover]:
-    """Those of its leftovers that are not proved gone."""
-    unended = [each for each in outcome.leftovers if each.fate in ("running", "survived")]
-    return [each for each in unended if not is_gone(each.marker)]
-
-
-def ending_without_keeper(
+def _ending_without_keeper(
     outcome: Outcome, grace: float, *, spare_detached: bool, may_block: bool
 ) -> Generator[Wait, None, Outcome]:
     """For those that still run, since the keeper has left, was killed, or cannot be reached."""
@@ -76,21 +77,21 @@ def ending_without_keeper(
         while not ending.done():
             yield None, ANSWER_TIME / 5
         report = ending.result()
-    fates: dict[int, Fate] = {}
-    fates |= dict.fromkeys(report.terminated, "terminated")
-    fates |= dict.fromkeys(report.killed, "killed")
-    fates |= dict.fromkeys(report.survivors, "survived")
-    return _with_fates(outcome, fates)
+    fate_of: dict[int, Fate] = {}
+    fate_of |= dict.fromkeys(report.terminated, "terminated")
+    fate_of |= dict.fromkeys(report.killed, "killed")
+    fate_of |= dict.fromkeys(report.survivors, "survived")
+    return _with_fates(outcome, fate_of)
 
 
-def _with_fates(outcome: Outcome, fates: dict[int, Fate]) -> Outcome:
-    """A running leftover that is not in `fates` has exited by itself, and is no longer listed."""
+def _with_fates(outcome: Outcome, fate_of: dict[int, Fate]) -> Outcome:
+    """A running leftover that is not in `fate_of` has exited by itself, and is no longer listed."""
     leftovers = []
     for each in outcome.leftovers:
         if each.fate != "running":
             leftovers.append(each)
-        elif each.pid in fates:
-            leftovers.append(each.__replace__(fate=fates[each.pid]))
+        elif each.pid in fate_of:
+            leftovers.append(each.__replace__(fate=fate_of[each.pid]))
     count = outcome.leftover_count - len(outcome.leftovers) + len(leftovers)
     changed: Outcome = outcome.__replace__(leftovers=tuple(leftovers), leftover_count=count)
     return changed

@@ -18,6 +18,7 @@ from .client import KeeperClient
 from .pipe_rule import PipeRule
 from .protocol import request
 from .steps import CHECK_INTERVAL
+from .stop import ask_to_stop
 
 if TYPE_CHECKING:
     from typing import IO
@@ -203,7 +204,7 @@ class Exchange:
         self._output_left -= size
         if is_too_much and not self.has_exceeded_output:
             self.has_exceeded_output = True
-            self._client.ask_to_stop("output_limit")
+            ask_to_stop(self._client, "output_limit")
             self._note_cut()
 
     def finish(self, fd: int) -> None:
@@ -283,7 +284,7 @@ class Exchange:
             client.log.long_wait_for_pipes(pipe_rule.WARNING_TIME)
         elif advice == "time_out":
             self.timed_out_on_pipes = not client.timed_out
-            client.ask_to_stop("timeout")
+            ask_to_stop(client, "timeout")
             self._note_cut()
         return min(ask_again - now, CHECK_INTERVAL)
 

@@ -10,12 +10,15 @@ import warnings
 from .. import Process, is_gone
 from .._hints import TYPE_CHECKING, Any
 from .._outcome import Outcome
-from .client import QUARTER_SECOND, KeeperClient
+from . import signals, start
+from .client import KeeperClient
+from .members import listing
 from .options import Options, takes_options, time_limit
 from .pipes import Exchange, Stream, close_all, open_descriptors
 from .plain import BASE, Spawner, assigned_class
 from .results import timeout_error
 from .steps import take
+from .stop import QUARTER_SECOND, stopping
 
 _Base = subprocess.Popen[Any] if TYPE_CHECKING else BASE
 
@@ -95,8 +98,8 @@ class Popen(_Base):  # type: ignore[valid-type, misc]
         keywords = by_name(popenargs, keywords)
         self._client = client = new_client(Options(keywords), with_front=is_assigned())
         try:
-            client.spawn(keywords, Spawner(self))
-            take(client.starting())
+            start.spawn(client, keywords, Spawner(self))
+            take(start.starting(client))
             self._stand_for_command(keywords["args"])
             self._has_started = True
         except BaseException:
@@ -105,7 +108,7 @@ class Popen(_Base):  # type: ignore[valid-type, misc]
                 close_all([popen.stdout, popen.stderr, popen.stdin])
                 close_all([self.stdout, self.stderr, self.stdin])
             if client.may_be_running():
-                take(client.stopping("stop"))
+                take(stopping(client, "stop"))
             raise
 
     def _initialise_base(self, argv: list[Any], keywords: dict[str, Any]) -> None:
@@ -224,7 +227,7 @@ class Popen(_Base):  # type: ignore[valid-type, misc]
         After the command's exit, that is what was kept. It changes nothing.
         """
         members: list[Process] = []
-        take(self._client.listing(members))
+        take(listing(self._client, members))
         return members
 
     def send_signal(self, sig: int | str) -> None:
@@ -236,7 +239,7 @@ class Popen(_Base):  # type: ignore[valid-type, misc]
         # Polling any sooner would take the status, after which what is kept is left alone.
         if client.is_over:
             self.poll()
-        client.send_signal(sig)
+        signals.send_signal(client, sig)
 
     def terminate(self) -> None:
         """Send TERM to the command. What it leaves is ended when it exits."""
@@ -255,7 +258,7 @@ class Popen(_Base):  # type: ignore[valid-type, misc]
         grace: Seconds before each KILL, in place of those that the command was started with.
         """
         if not self._client.is_inherited:
-            take(self._client.stopping("stop", grace))
+            take(stopping(self._client, "stop", grace))
         return self.wait()
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:

@@ -216,7 +216,9 @@ def test_a_keeper_hears_a_client_that_has_hung_up_before_it_was_accepted(tmp_pat
 @pytest.mark.parametrize("name", ["QUIT", "ILL", "TRAP", "ABRT", "FPE", "BUS", "SEGV", "SYS"])
 def test_the_wrapper_does_not_crash_with_its_command(name):
     """It would get a crash report of its own, whatever its limit on core files."""
-    argv = hp.contained(["sh", "-c", f"ulimit -c 0; kill -{name} $$"])
+    # Not the shell's own `kill`: on macOS `sh` is bash, which ignores QUIT.
+    crashes = python(f"import signal; signal.raise_signal(signal.SIG{name})")
+    argv = hp.contained(["sh", "-c", 'ulimit -c 0; exec "$@"', "sh", *crashes])
     assert subprocess.call(argv) == 128 + getattr(signal, f"SIG{name}")
 
 

@@ -39,7 +39,8 @@ _is_as_on_a_mac = False
 
 
 def refuse_linux(text):
-    if found := LINUX_ONLY.search(str(text)):
+    asks_first = "psutil.LINUX" in str(text) or "hasattr(" in str(text)
+    if not asks_first and (found := LINUX_ONLY.search(str(text))):
         pytest.fail(f"macOS has no {found[0]}: do without it, or mark the test `linux`")
 
 
@@ -47,8 +48,7 @@ def audit(event, arguments):
     if not _is_as_on_a_mac:
         return
     if event == "subprocess.Popen":
-        # A script that this interpreter is given may ask first whether it has a name.
-        refuse_linux(re.sub(rf"\.({_NAMES})\b", "", str(arguments[1])))
+        refuse_linux(arguments[1])
     elif event in ("open", "os.listdir", "os.scandir") and is_called_by_a_test():
         refuse_linux(arguments[0])
 

@@ -11,7 +11,7 @@
 //! | clients.rs | The connections to the keeper, and their limits |
 //! | ledger.rs | What has become of the processes that the keeper has ended |
 //! | tree_requests.rs | The requests of `terminate_tree`, from their arrival to their results |
-//! | keeper_core.rs | The lifecycle, fed with the clients' requests, and the replies to those |
+//! | keeper_core/ | The lifecycle, fed with the clients' requests, and the replies to those |
 #![deny(clippy::disallowed_methods, clippy::needless_bitwise_bool, clippy::match_bool)]
 
 mod clients;

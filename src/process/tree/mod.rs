@@ -13,7 +13,7 @@
 //! | walk.rs | Finding the members |
 //! | rounds.rs | Signalling them |
 //! | results.rs | The file in which keepers say what they have done |
-//! | supervisors.rs | Having each supervisor in the tree end its own processes |
+//! | supervisors/ | Having each supervisor in the tree end its own processes |
 //! | termination.rs | One step of the ending, and the waits between steps |
 #![deny(clippy::disallowed_methods, clippy::needless_bitwise_bool, clippy::match_bool)]
 // Some of this serves only a keeper, and the one on Windows mostly ends a job object instead.

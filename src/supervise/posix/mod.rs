@@ -16,9 +16,9 @@
 //! | roles.rs | The entry: which process becomes the front, and which the keeper |
 //! | setup.rs, placement.rs | What both begin with, and their groups and sessions |
 //! | front.rs, relay.rs | The wrapper's signals and terminal |
-//! | keeper.rs | The keeper's loop |
+//! | keeper/ | The keeper's loop |
 //! | launch.rs, cleanup.rs, cleanup_output.rs | Starting the command and the `cleanup` |
-//! | descendants.rs, strays.rs | Reaping, listing and signalling the keeper's descendants |
+//! | descendants/, strays.rs | Reaping, listing and signalling the keeper's descendants |
 //! | sweep.rs | Ending them: TERM, the grace and KILL |
 //! | job_control.rs | Stopping and continuing the front with the command |
 //! | memory_limit.rs | Holding `max_memory` |

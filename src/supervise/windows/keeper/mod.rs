@@ -1,23 +1,23 @@
 //! The keeper: one loop that turns what happens into the lifecycle's events, and carries out its
 //! actions. Nothing in it blocks but the wait at its end, and a request to a keeper below it.
 
+mod actions;
+mod turn;
+
 use std::fs::File;
 use std::io;
-use std::os::windows::io::AsHandle;
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use super::cleanup::Cleanup;
 use super::descendants::{Descendants, living_pids};
 use super::launch::{ending, release_inherited};
 use super::sweep::Sweep;
 use super::tree_sweep;
-use crate::model::kinship::Fate;
-use crate::model::lifecycle::{Action, Event, Lifecycle, Opening, Phase};
+use crate::model::lifecycle::{Event, Lifecycle};
 use crate::model::lifecycle::{Remains, Selection, Urgency};
 use crate::model::message::{Reply, Request};
-use crate::model::outcome::{Ending, Leftover};
+use crate::model::outcome::Ending;
 use crate::model::pid::Pid;
 use crate::model::supervisor::Mode;
 use crate::process::channel::Channel;
@@ -26,13 +26,12 @@ use crate::process::memory::MemoryMeter;
 use crate::process::owner::Subject;
 use crate::process::pid_file::HeldPidFile;
 use crate::process::tree::Termination;
-use crate::process::wait::soonest;
 use crate::supervise::clients::{Clients, Kind};
-use crate::supervise::keeper_core::{KeeperCore, ProcessView};
+use crate::supervise::keeper_core::KeeperCore;
+use crate::supervise::outcome_file;
 use crate::supervise::plan::Plan;
 use crate::supervise::start::Failure;
-use crate::supervise::{ledger, outcome_file};
-use crate::sys::{self, Bell, Handle, Job, Listener, POLL_INTERVAL, StreamKind};
+use crate::sys::{self, Bell, Job, Listener};
 
 /// How often to look while processes are being ended, or a client has no room for a reply.
 const SHORT_INTERVAL: Duration = Duration::from_millis(10);
@@ -109,7 +108,6 @@ pub fn run(
     Ok(keeper.serve())
 }
 
-/// The loop, and turning what happens into events.
 impl Keeper<'_> {
     fn serve(mut self) -> Ending {
         loop {
@@ -279,181 +277,5 @@ impl Keeper<'_> {
             }
             self.core.feed(Event::Cleared);
         }
-    }
-}
-
-/// Carrying out the lifecycle's actions.
-impl Keeper<'_> {
-    /// Returns whether there were any.
-    fn act(&mut self) -> bool {
-        let mut has_acted = false;
-        while let Some(action) = self.core.next_action() {
-            has_acted = true;
-            match action {
-                Action::Signal(signal) => self.signal(signal, Fate::Terminated),
-                Action::SendStopSignal => self.ask_command(),
-                // Windows has no stopped processes.
-                Action::Continue => {}
-                Action::Kill => self.signal(sys::TERM, Fate::Killed),
-                Action::EndLeftovers { selection, opening, grace } => {
-                    self.start_sweep(selection, opening, grace);
-                }
-                Action::EndTree => self.start_tree_sweep(),
-                Action::Hurry(grace) => self.hurry(grace),
-                Action::KillKept => self.core.kill_members(&self.descendants),
-                Action::StartCleanup => match Cleanup::start(self.plan) {
-                    Ok(cleanup) => self.descendants.cleanup = Some(cleanup),
-                    Err(status) => self.core.feed(Event::CleanupExited(status)),
-                },
-                Action::Record => self.core.write_outcome_file(&self.descendants),
-            }
-        }
-        has_acted
-    }
-
-    /// A command that cannot be asked is terminated. The request reaches its descendants too.
-    fn ask_command(&mut self) {
-        self.core.warn_if_for_owner();
-        let addressee = self.descendants.choose_addressee();
-        let living = self.descendants.living(Selection::Scope);
-        let entries = living.iter().filter_map(|(it, _)| ledger::describe(it, Fate::Terminated));
-        let mut entries: Vec<Leftover> = entries.collect();
-        self.descendants.ask_to_end(self.plan.stop_signal);
-        let term_sent = &self.descendants.term_sent;
-        entries.retain(|entry| term_sent.iter().any(|process| process.marker == entry.marker));
-        self.core.ledger.note(entries);
-        if !addressee.is_some_and(|addressee| term_sent.contains(&addressee)) {
-            self.signal(sys::TERM, Fate::Terminated);
-        }
-    }
-
-    /// `fate` is that of the command or the main leftover, if this ends it.
-    fn signal(&mut self, signal: i32, fate: Fate) {
-        let Some(addressee) = self.descendants.choose_addressee() else { return };
-        let entry = ledger::describe(&addressee, fate);
-        let sent = addressee.signal(signal);
-        if sent.is_ok() && matches!(signal, sys::TERM | sys::KILL) {
-            self.core.ledger.note(entry);
-        }
-    }
-
-    fn start_sweep(&mut self, selection: Selection, opening: Opening, grace: Duration) {
-        if selection == Selection::Cleanup {
-            match &self.descendants.cleanup {
-                Some(cleanup) => {
-                    self.sweep = Some(Sweep::new(selection, &cleanup.job, opening, grace));
-                }
-                None => self.core.feed(Event::Cleared),
-            }
-            return;
-        }
-        self.sweep = Some(Sweep::new(selection, &self.descendants.job, opening, grace));
-        if opening == Opening::Kill {
-            // The sweep ends the job only once the supervisors in it have run their `cleanup`.
-            return self.core.kill_members(&self.descendants);
-        }
-        if living_pids(&self.descendants.job).next().is_some() {
-            self.core.warn_if_for_owner();
-        }
-        self.descendants.ask_to_end(sys::TERM);
-    }
-
-    fn start_tree_sweep(&mut self) {
-        if let Some((request, grace)) = self.core.next_tree_request() {
-            self.tree_sweep = Some(tree_sweep::start(&request, grace, &mut self.descendants));
-        }
-    }
-
-    fn hurry(&mut self, grace: Duration) {
-        if let Some(sweep) = &mut self.sweep {
-            sweep.hurry(grace);
-        }
-        if let Some(termination) = &mut self.tree_sweep {
-            termination.hurry(grace);
-        }
-    }
-}
-
-/// The end of a turn.
-impl Keeper<'_> {
-    /// Lets go of what is no longer needed, and tells the clients what is new.
-    fn report(&mut self) {
-        self.core.is_discarding = !self.discarders.is_empty();
-        if self.core.life.phase().is_ready() {
-            self.prepare_for_outcome();
-        }
-        self.core.announce(&self.descendants);
-    }
-
-    /// Whoever has the outcome must find the PID file, the folder and stderr free.
-    fn prepare_for_outcome(&mut self) {
-        if let Some(pidfile) = self.pidfile.take() {
-            pidfile.release();
-        }
-        self.core.settle(&self.descendants);
-        if self.has_let_go || self.core.is_front_yet_to_take_outcome() {
-            return;
-        }
-        self.has_let_go = true;
-        let _ = std::env::set_current_dir("/");
-        // Stderr is kept for a warning after the owner's death, but only if nobody can notice that.
-        let is_owners = self.plan.channel.is_some() && !self.plan.is_quiet;
-        match sys::stderr_kind() {
-            StreamKind::Terminal => {}
-            StreamKind::Other if is_owners => {}
-            StreamKind::Other | StreamKind::PipeOrSocket => sys::release_stderr(),
-        }
-        // If the console's closing ended us, it would end all that is to outlive the caller.
-        if self.owner.is_none() {
-            sys::leave_console();
-        }
-    }
-
-    /// Sleeps until there may be news.
-    fn wait(&self) {
-        let (life, clients, descendants) = (&self.core.life, &self.core.clients, &self.descendants);
-        let reads = Vec::from_iter(clients.channels().map(|channel| channel.stream.readiness()));
-        let arrival = clients.listener().map(Listener::arrival);
-        // A job cannot be waited on, but it is not empty before any one member has ended.
-        let first_member = || Handle::open(living_pids(&descendants.job).next()?).ok()?.live();
-        let member = life.awaits().map(|_| first_member());
-
-        // A `None` among these stands for something that has to be polled.
-        let mut sources = vec![Some(self.bell.as_handle())];
-        if !descendants.has_exited {
-            sources.push(Some(descendants.child.as_handle()));
-        }
-        if let (Some(cleanup), Phase::RunningCleanup) = (&descendants.cleanup, life.phase()) {
-            sources.push(Some(cleanup.child.as_handle()));
-        }
-        if let (Some(owner), false) = (&self.owner, life.is_owner_gone()) {
-            sources.push(owner.handle().and_then(Handle::exit_source));
-        }
-        if let Some(main_leftover) = &descendants.main_leftover {
-            sources.push(main_leftover.handle().and_then(Handle::exit_source));
-        }
-        if let Some(member) = &member {
-            sources.push(member.as_ref().and_then(Handle::exit_source));
-        }
-        sources.extend(arrival.iter().map(|it| it.as_ref().ok().map(AsHandle::as_handle)));
-        sources.extend(reads.iter().map(|it| it.as_ref().ok().map(AsHandle::as_handle)));
-        sources.extend(self.discarders.iter().map(|thread| Some(thread.as_handle())));
-
-        let polls = sources.iter().any(Option::is_none);
-        sys::await_any(&Vec::from_iter(sources.into_iter().flatten()), self.timeout(polls));
-    }
-
-    fn timeout(&self, polls: bool) -> Option<Duration> {
-        let is_urgent = self.sweep.is_some()
-            || self.tree_sweep.is_some()
-            || self.core.clients.channels().any(Channel::has_unsent);
-        let meter = self.memory_meter.as_ref().filter(|_| self.core.life.needs_memory_measured());
-        soonest([
-            self.core.timeout(),
-            polls.then_some(POLL_INTERVAL),
-            is_urgent.then_some(SHORT_INTERVAL),
-            self.tree_sweep.as_ref().map(Termination::time_to_next_step),
-            meter.map(MemoryMeter::time_to_next_step),
-        ])
     }
 }

@@ -14,7 +14,7 @@ import pytest
 from hermes_procid import _executable, contained, supervised
 from support import kernels
 from support.actors import PYTHON, Actor
-from support.commands import FOREVER, SLEEPS, cli_run, python
+from support.commands import FOREVER, SLEEPS, cli_run, needs_program, python
 from support.family import Family, state, wait_until
 from support.forks import in_fork
 from support.namespaces import CONTAINER
@@ -173,6 +173,7 @@ def test_a_script_without_a_first_line_is_run_by_the_shell(tmp_path):
 
 
 @pytest.mark.isolated
+@needs_program("timeout")
 @pytest.mark.parametrize(
     ("options", "status"), [([], 124), (["-s", "KILL"], -9), (["--foreground"], 124)]
 )
@@ -295,7 +296,9 @@ def ctrl_c(shell, wrap):
 
 def ctrl_backslash(shell, wrap):
     shell.enter("ulimit -c 0;", wrap(SLEEPS))
-    ready(shell)
+    sleeper = ready(shell)
+    # Where sh is bash, it ignores QUIT until its exec.
+    wait_until(lambda: sleeper.name() == "sleep")
     shell.type(CTRL_BACKSLASH)
     return shell.status()
 

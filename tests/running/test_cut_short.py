@@ -15,8 +15,9 @@ import hermes_procid as hp
 from hermes_procid import contained, process_marker, run
 from support import kernels
 from support.commands import FOREVER, appends, needs_program, python
-from support.family import Family, Kept, ample_grace, command, state, wait_until
+from support.family import Family, Kept, ample_grace, command, is_waiting, state, wait_until
 from support.kernels import every_kernel, kernel  # noqa: F401
+from support.target import MACOS
 
 pytestmark = kernels.contained
 
@@ -161,7 +162,7 @@ def test_ctrl_c_asks_first_and_a_second_one_kills_everything(spawn, tmp_path, pr
     with open(reports) as lines:
         members = [psutil.Process(int(lines.readline().split()[2])) for _ in "ab"]
         keeper = min(members, key=lambda it: it.pid).parent()
-        wait_until(lambda: state(psutil.Process(caller.pid)) == "sleeping")
+        wait_until(lambda: is_waiting(psutil.Process(caller.pid)))
         os.kill(caller.pid, signal.SIGINT)
         assert lines.readline().startswith("a term")
         if presses == 2:
@@ -216,7 +217,7 @@ def test_if_the_keeper_is_killed_the_front_does_the_rest_and_nothing_twice(tmp_p
 
         def reach(phase):
             if phase == when:
-                wait_until(lambda: state(keeper) == "sleeping")
+                wait_until(lambda: is_waiting(keeper))
                 keeper.kill()
                 wait_until(lambda: not state(keeper))
 
@@ -318,7 +319,9 @@ def test_cutting_short_a_wait_for_pipes_spares_a_daemon_unless_a_limit_is_met(ac
         assert hp.is_gone(pid, None)
     else:
         daemon = follow(pid)
-        assert [each.pid for each in daemon.parent().children() if state(each)] == [pid]
+        assert state(daemon)
+        if not MACOS:  # There the daemon's parent is launchd.
+            assert [each.pid for each in daemon.parent().children() if state(each)] == [pid]
 
 
 @pytest.mark.posix("process groups")

@@ -18,6 +18,7 @@ from hermes_procid import Leftover, Outcome, contained, process_marker, run
 from support import kernels
 from support.commands import python
 from support.family import Kept, command, wait_until
+from support.target import MACOS
 
 pytestmark = kernels.contained
 
@@ -172,7 +173,9 @@ def test_the_time_and_the_memory_are_those_of_the_whole_tree(is_orphan):
     works = "import time; b = b'.' * (200 << 20)\nwhile time.process_time() < 0.3: pass"
     starts = f"import subprocess, sys; subprocess.{'Popen' if is_orphan else 'call'}(sys.argv[1:])"
     outcome = run(python(starts, *python(works)), leftovers="wait").outcome
-    assert 0.29 <= outcome.cpu_time < 30 and 200 << 20 <= outcome.max_rss < 300 << 20
+    # macOS gives the command's own peak, without those of its children.
+    low, high = (1 << 20, 100 << 20) if MACOS else (200 << 20, 300 << 20)
+    assert 0.29 <= outcome.cpu_time < 30 and low <= outcome.max_rss < high
 
 
 @pytest.mark.posix("preexec_fn")

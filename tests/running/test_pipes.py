@@ -124,7 +124,7 @@ def test_after_a_timeout_a_flood_adds_at_most_a_mebibyte_to_each_stream(flooder,
     with pytest.raises(hp.TimeoutExpired) as raised:
         run(script, shell=True, capture_output=True, **options)
     error = raised.value
-    # The first read may come before the keeper's word of the timeout.
+    # One read may come in the same round as the keeper's word of the timeout.
     assert 1 << 20 <= len(error.stdout) < 2 << 20 and 1 << 20 <= len(error.stderr) < 2 << 20
     assert not error.outcome.output_complete
 

@@ -117,7 +117,7 @@ class Forecast:
         is_wrapper = self.form in WRAPPERS
 
         if verb == "kill_keeper" or (verb == "kill_with_children" and is_wrapper):
-            if is_wrapper and verb == "kill_keeper":
+            if is_wrapper and verb == "kill_keeper" and seen.get("command is") != "stopped":
                 return Ending(excuses.KILLED_KEEPER, left, set())
             # On macOS the command runs on until its `Popen` next looks.
             return Ending(excuses.KILLED_KEEPER, set() if MACOS else {"command"}, set(MEMBERS))

@@ -20,6 +20,8 @@ WRAPPERS_STATUS = "Wrapper's status"
 OTHER_SYSTEMS = "Other systems"
 
 ALL = tuple(value for name, value in dict(globals()).items() if name.isupper())
-# An ending that the caller asked for, a fatal signal, or the owner's death. The last is a start
-# that is refused with an error.
-MAY_LOSE_WORK = (CUT_SHORT, TERMINATED, FATAL_SIGNAL, KILLED_KEEPER, OWNERS_DEATH, PID_NAMESPACE)
+# The last of these is an INT or a QUIT from the caller, which reaches the command's whole group.
+_ASKED_FOR = (CUT_SHORT, TERMINATED, STOPPED_COMMAND, WRAPPERS_SIGNALS)
+_FATAL = (FATAL_SIGNAL, KILLED_KEEPER, OWNERS_DEATH)
+# The last is no ending, but a start that is refused with an error.
+MAY_LOSE_WORK = (*_ASKED_FOR, *_FATAL, PID_NAMESPACE)

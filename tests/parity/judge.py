@@ -4,7 +4,7 @@ A difference needs an excuse that foresees it. After one that changes what happe
 cannot be compared any more, and only the end of the run is checked.
 """
 
-from signal import SIGCHLD, SIGINT, SIGQUIT, SIGSTOP, SIGTERM
+from signal import SIGCHLD, SIGINT, SIGQUIT, SIGSEGV, SIGSTOP, SIGTERM
 from typing import NamedTuple
 
 from support.target import MACOS
@@ -41,7 +41,7 @@ def _differences(plain, ours):
 
 
 def judge(scenario, form, plain_trace, our_trace):
-    used, turning_point = set(), None
+    used, turning_point, was_interrupted = set(), None, False
     forecast = Forecast(scenario, form)
     for step, plain, ours in zip([*script(scenario), None], plain_trace, our_trace, strict=True):
         if (plain is None) != (ours is None):
@@ -53,6 +53,11 @@ def judge(scenario, form, plain_trace, our_trace):
         differences = _differences(plain["seen"], ours["seen"])
         if ours["has_warning"]:
             used.add(excuses.WARNINGS)
+        raised = {result.get("raised") for result in results(plain)}
+        was_interrupted |= bool(raised & {"KeyboardInterrupt", "Aborted"})
+        _drop_what_has_no_counterpart(differences, scenario, form, step, plain, ours)
+        if was_interrupted and _has_lost_status(form, plain, ours):
+            differences.pop("caller done", None)
         used |= _excuse_passing(differences, scenario, form, step, plain, ours)
         before = forecast.before
         ending = forecast.ending(step, plain, ours)
@@ -96,6 +101,25 @@ def _first_ending(scenario, form, plain_trace):
     return None
 
 
+def _drop_what_has_no_counterpart(differences, scenario, form, step, plain, ours):
+    if form == "contained" and scenario.get("program") == "argv[0]":
+        differences.pop("view: cmdline", None)  # An argv alone cannot ask for this.
+    if step[1] == "hang_up" and scenario.get("terminal"):
+        # A reader of the terminal may or may not get its error before HUP ends it.
+        for name in set(MEMBERS) - members(plain):
+            differences.pop(f"{name} done", None)
+    raised = [result.get("raised") for result in (*results(plain), *results(ours))]
+    if form == "open_process" and raised == ["TimeoutExpired"] * 2:
+        differences.pop("caller done", None)  # A cancellation carries no output.
+
+
+def _has_lost_status(form, plain, ours):
+    """An exception just after its `waitpid` makes `subprocess` lose the status, and say 0."""
+    through_subprocess = [*results(plain), *(results(ours) if form == "contained" else [])]
+    says_zero = any(result.get("status") == 0 for result in through_subprocess)
+    return says_zero and _without_status(plain) == _without_status(ours)
+
+
 def _excuse_passing(differences, scenario, form, step, plain, ours):
     """Take out the differences that change nothing afterwards, and return their excuses."""
     used = set()
@@ -109,12 +133,6 @@ def _excuse_passing(differences, scenario, form, step, plain, ours):
         excuse(excuses.WRAPPERS_PID, ".pid is the command's")
         if scenario.get("placement") == "group":
             excuse(excuses.WRAPPERS_PID, "view: leads its group")
-    if form == "contained" and scenario.get("program") == "argv[0]":
-        differences.pop("view: cmdline", None)  # An argv alone cannot ask for this.
-    if step[1] == "hang_up" and scenario.get("terminal"):
-        # A reader of the terminal may or may not get its error before HUP ends it.
-        for name in set(MEMBERS) - members(plain):
-            differences.pop(f"{name} done", None)
     if step[1] == "signal_parent":
         excuse(excuses.PARENT, "caller signal")
     # With CHLD ignored, `subprocess` cannot learn the status, and says 0.
@@ -129,6 +147,11 @@ def _excuse_passing(differences, scenario, form, step, plain, ours):
     if MACOS:
         marks = [key for key in differences if key.startswith("view: variable HERMES_PROCID")]
         excuse(excuses.OTHER_SYSTEMS, "view: descriptor 200", *marks)
+        # The wrapper would file a second crash report if it died of these signals too.
+        statuses = [result.get("status") for result in (*results(plain), *results(ours))]
+        is_crash = statuses in ([-number, 128 + number] for number in (SIGQUIT, SIGSEGV))
+        if form in WRAPPERS and is_crash and _without_status(plain) == _without_status(ours):
+            excuse(excuses.OTHER_SYSTEMS, "caller done")
     return used
 
 
@@ -190,9 +213,10 @@ def _turning_point(differences, scenario, form, step, before, plain, ours):
         if is_piped and not any("status" in result for result in results(plain)):
             return excuses.HELD_STDERR
     if verb in ("send_signal", "killpg"):
-        leads_session = scenario.get("placement") == "session"
-        is_for_group = step[2] in (SIGINT, SIGQUIT)
-        if step[2] == SIGSTOP or (leads_session and is_for_group == (verb == "send_signal")):
+        placement, is_for_group = scenario.get("placement"), step[2] in (SIGINT, SIGQUIT)
+        reaches_more = verb == "send_signal" and placement and is_for_group
+        reaches_fewer = verb == "killpg" and placement == "session" and not is_for_group
+        if step[2] == SIGSTOP or reaches_more or reaches_fewer:
             return excuses.WRAPPERS_SIGNALS
     return None
 

@@ -79,14 +79,19 @@ class Stage:
             if entry.name in (*MEMBERS, "twin") and entry.is_alive:
                 self._signal(entry.pid, signal.SIGKILL)
                 self._rest(self.times.rest)
-            elif entry.pid == self.child and entry.state == "T" and self._has_sent_stop():
+            elif entry.pid == self.child and entry.state == "T" and self._may_stay_stopped():
                 self._signal(entry.pid, signal.SIGCONT)
                 self._rest(self.times.rest)
         return [*trace, self._look(None, time.monotonic())]
 
-    def _has_sent_stop(self):
-        """That stops a wrapper in place of its command, and only CONT or KILL undoes it."""
-        return ["caller", "send_signal", signal.SIGSTOP] in self.steps
+    def _may_stay_stopped(self):
+        """Whether a wrapper may need CONT from outside: STOP to it is not passed on."""
+        has_sent_stop = ["caller", "send_signal", signal.SIGSTOP] in self.steps
+        return has_sent_stop or self._is_wrapper_left_stopped()
+
+    def _is_wrapper_left_stopped(self):
+        """A wrapper stops with its command, and only its keeper continues it."""
+        return ["outside", "kill_keeper"] in self.steps
 
     def _furnish(self):
         namespaces.mount("tmpfs", self.folder)

@@ -131,7 +131,8 @@ def terminate_trees(
 def _as_process(value: object) -> Process:
     if isinstance(value, Process):
         return value
-    if not isinstance(marker := getattr(value, "marker", None), str):
+    marker = getattr(value, "marker", None)
+    if not isinstance(marker, str):
         raise TypeError(f"terminate_trees takes Process and Leftover objects, not {value!r:.80}")
     return Process._restore(marker)
 

@@ -111,7 +111,8 @@ def _command(args: Any, executable: Any, shell: bool) -> list[str]:
 
 def _shell() -> str:
     """As `subprocess` chooses it. A search could find a `cmd.exe` in the current folder."""
-    if shell := os.environ.get("COMSPEC"):
+    shell = os.environ.get("COMSPEC")
+    if shell:
         return shell
     shell = os.path.join(os.environ.get("SYSTEMROOT", ""), "System32", "cmd.exe")
     if not os.path.isabs(shell):

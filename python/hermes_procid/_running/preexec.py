@@ -34,14 +34,16 @@ class Forks:
         command: list[Any],
         program: Any,
         keywords: dict[str, Any],
-        passed: list[int],
-        keepers: list[int],
+        commands_fds: list[int],
+        keepers_fds: list[int],
     ) -> None:
         os.stat(argv[0])  # After the fork, this error would pass for one of `preexec_fn`.
         self._argv, self._command, self._program = argv, command, program
         self._prepare: Callable[[], object] = keywords["preexec_fn"]
-        self._env, self._keepers = keywords.get("env"), keepers
-        self._kept = passed if keywords.get("close_fds", True) else None
+        self._env = keywords.get("env")
+        self._keepers_fds = keepers_fds
+        # The descriptors that the command is to keep. `None` means all that are inheritable.
+        self._kept = commands_fds if keywords.get("close_fds", True) else None
 
     def with_front(self) -> NoReturn:
         _drop_signal_handlers()
@@ -54,6 +56,7 @@ class Forks:
         self.alone(("--front", front, keepers_end))
 
     def alone(self, *links: tuple[str, int, int]) -> NoReturn:
+        """A link is an option of the keeper, a PID, and a socket to that process."""
         _drop_signal_handlers()
         keeper = os.getpid()
         keepers_end, self._gate = _socket_pair()
@@ -62,7 +65,7 @@ class Forks:
             self._become_supervisor(*links, ("--forked", command, keepers_end))
         number = 0
         try:
-            for fd in (*self._keepers, keepers_end, *(fd for _, _, fd in links)):
+            for fd in (*self._keepers_fds, keepers_end, *(fd for _, _, fd in links)):
                 posix.close(fd)
             _native._die_with_parent()
             number = self._become_command(keeper)
@@ -77,12 +80,13 @@ class Forks:
         for option, pid, fd in links:
             _keep_across_exec(fd)
             argv += [option, f"{pid}:{fd}"]
-        for fd in self._keepers:
+        for fd in self._keepers_fds:
             _keep_across_exec(fd)
         self._exec(argv[0], [*argv, "--", *self._command])
 
     def _become_command(self, keeper: int) -> int:
         """Returns the exec's error number, which the keeper reads in its launch.rs."""
+        # The keeper's word to go on: "s" for a new session, and a capital if marks follow.
         word = posix.read(self._gate, 1)
         # A keeper that died before `_die_with_parent` may have sent its word first.
         if not word or os.getppid() != keeper:
@@ -120,7 +124,8 @@ class Forks:
                 gate.detach()
             number, name, value = words.decode().split(" ", 2)
             os.putenv(name, value)
-            self._env = self._env if self._env is None else {**self._env, name: value}
+            if self._env is not None:
+                self._env = {**self._env, name: value}
             for _, _, data in passed:
                 pipe, wanted = int.from_bytes(data, sys.byteorder), int(number)
                 if self._gate == wanted:

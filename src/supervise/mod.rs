@@ -12,7 +12,9 @@
 //! | ledger.rs | What has become of the processes that the keeper has ended |
 //! | tree_requests.rs | The requests of `terminate_tree`, from their arrival to their results |
 //! | keeper_core/ | The lifecycle, fed with the clients' requests, and the replies to those |
-#![deny(clippy::disallowed_methods, clippy::needless_bitwise_bool, clippy::match_bool)]
+// No effect hides in an expression: see clippy.toml.
+#![deny(clippy::disallowed_methods, clippy::debug_assert_with_mut_call)]
+#![deny(clippy::needless_bitwise_bool, clippy::match_bool, clippy::unused_result_ok)]
 
 mod clients;
 mod keeper_core;

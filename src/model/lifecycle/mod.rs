@@ -10,7 +10,9 @@
 //! | phase.rs, duty.rs | Where the command's life stands, and what is still to be ended |
 //! | state.rs | All of the state, and what a keeper can read from it |
 //! | step.rs | What each event and each deadline does |
-#![deny(clippy::disallowed_methods, clippy::needless_bitwise_bool, clippy::match_bool)]
+// No effect hides in an expression: see clippy.toml.
+#![deny(clippy::disallowed_methods, clippy::debug_assert_with_mut_call)]
+#![deny(clippy::needless_bitwise_bool, clippy::match_bool, clippy::unused_result_ok)]
 
 mod duty;
 mod events;

@@ -15,7 +15,9 @@
 //! | results.rs | The file in which keepers say what they have done |
 //! | supervisors/ | Having each supervisor in the tree end its own processes |
 //! | termination.rs | One step of the ending, and the waits between steps |
-#![deny(clippy::disallowed_methods, clippy::needless_bitwise_bool, clippy::match_bool)]
+// No effect hides in an expression: see clippy.toml.
+#![deny(clippy::disallowed_methods, clippy::debug_assert_with_mut_call)]
+#![deny(clippy::needless_bitwise_bool, clippy::match_bool, clippy::unused_result_ok)]
 // Some of this serves only a keeper, and the one on Windows mostly ends a job object instead.
 #![cfg_attr(windows, allow(dead_code))]
 

@@ -158,14 +158,13 @@ impl<'a> Descendants<'a> {
 
     /// Returns whether a child is left, the command's zombie aside.
     fn reap_orphans(&mut self) -> bool {
-        if self.exit.is_some()
-            && !self.is_reaped
-            && let Ok(has_others) = self.reap_beside_zombie()
-        {
-            return has_others;
+        if self.exit.is_some() && !self.is_reaped {
+            match self.reap_beside_zombie() {
+                Ok(has_others) => return has_others,
+                // Without a listing, the command's zombie would hide every other child.
+                Err(_) => self.reap_command(),
+            }
         }
-        // Without a listing, the command's zombie would hide every other child.
-        self.reap_command();
         while let Some((child, _)) = children::ended(Among::All) {
             if child == self.command && !self.is_reaped {
                 break;

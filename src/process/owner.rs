@@ -125,6 +125,13 @@ fn look_up_parent(expected: Option<Pid>) -> Lookup {
 }
 
 impl Subject {
+    pub fn pid(&self) -> Pid {
+        match self {
+            Self::Pinned(process) => process.pid(),
+            Self::Parent(pid) => *pid,
+        }
+    }
+
     /// Whether there is proof that the process has ended. False on doubt.
     pub fn is_gone(&self) -> bool {
         match self {

@@ -114,6 +114,17 @@ def test_the_keeper_finishes_if_the_caller_is_killed(tmp_path):
         assert (tmp_path / "log").read_text() == "ran"
 
 
+def test_an_owner_that_is_ended_with_the_tree_is_not_the_reason(tmp_path):
+    """The shell dies at once, so most keepers hear of that before they are asked."""
+    wrapper = f'"$0" run --outcome-file "$1/$n" -- sh -c "echo; exec sleep {PATIENCE}" &'
+    script = f"for n in 1 2 3 4 5; do {wrapper} done; wait"
+    argv = ["sh", "-c", script, hp._executable(), tmp_path]
+    with subprocess.Popen(argv, stdout=subprocess.PIPE) as shell:
+        assert shell.stdout.read(5) == b"\n" * 5
+        Process(shell.pid).terminate_tree(FOREVER)
+    assert [hp.Outcome.read(path).reason for path in tmp_path.iterdir()] == ["stopped"] * 5
+
+
 WRAPPERS = {
     "run": contained,
     "supervise": supervised,

@@ -35,6 +35,8 @@ pub enum Event {
         patience: Option<Duration>,
         leave: bool,
     },
+    /// The call of `terminate_tree` whose request comes next has already signalled the owner.
+    OwnerWasInTree,
     /// A client is sending TERM or KILL to the command.
     Terminating,
     /// A client has a signal for the command.

@@ -73,6 +73,7 @@ impl Step<'_> {
             Event::OverMemory => self.on_over_memory(),
             Event::Stop { grace, cause } => self.on_stop(grace, cause),
             Event::EndTree { patience, leave } => self.on_tree_request(patience, leave),
+            Event::OwnerWasInTree => self.on_owner_in_tree(),
             Event::Terminating => self.on_terminating(),
             Event::Signal(signal, urgency) => self.on_signal(signal, urgency),
             Event::Interrupted(signal) => self.on_interruption(signal),
@@ -233,6 +234,13 @@ impl Step<'_> {
             self.end_tree(self.life.phase.has_command());
         } else if let Some(patience) = patience {
             self.hurry(patience);
+        }
+    }
+
+    /// Parents are signalled first, so the owner may die before its own call has reached us.
+    fn on_owner_in_tree(&mut self) {
+        if self.life.phase.has_command() && self.life.cause == Some(Reason::OwnerGone) {
+            self.life.cause = Some(Reason::Stopped);
         }
     }
 

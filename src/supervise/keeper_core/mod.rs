@@ -15,7 +15,7 @@ use super::tree_requests::TreeRequests;
 use super::warnings;
 use crate::model::kinship::Fate;
 use crate::model::lifecycle::{Action, Event, Lifecycle, Opening, Phase, Selection};
-use crate::model::message::TreeRequest;
+use crate::model::message::{Reply, TreeRequest};
 use crate::model::outcome::{Outcome, Reason};
 use crate::model::pid::Pid;
 use crate::model::record::seconds;
@@ -45,6 +45,7 @@ pub struct KeeperCore<'a> {
     pub clients: Clients,
     pub ledger: Ledger,
     tree_requests: TreeRequests,
+    pub owner: Option<Pid>,
     /// The other processes of this supervisor, the front first.
     pub wrapper: Vec<Pid>,
     /// The front has ended before it had the outcome.
@@ -76,6 +77,7 @@ impl<'a> KeeperCore<'a> {
             clients,
             ledger: Ledger::new(command),
             tree_requests: TreeRequests::default(),
+            owner: None,
             wrapper: Vec::new(),
             has_lost_front: false,
             is_discarding: false,
@@ -87,7 +89,14 @@ impl<'a> KeeperCore<'a> {
 
     pub fn feed(&mut self, event: Event) {
         self.outcome = None;
+        let had_met_a_limit = self.life.has_met_a_limit();
         self.actions.extend(self.life.step(event, self.began.elapsed()));
+        if self.life.has_met_a_limit() && !had_met_a_limit {
+            // This goes out before the signals, which may set off a flood of output.
+            for client in &mut self.clients.list {
+                client.send(&Reply::CutShort);
+            }
+        }
     }
 
     /// For a front whose keeper was killed.

@@ -60,9 +60,6 @@ impl KeeperCore<'_> {
         let mut answers = Vec::new();
         // The front and the caller come last, since an outsider's unsent reply changes `stays`.
         for at in (0..self.clients.list.len()).rev() {
-            if self.life.has_met_a_limit() && !before.has_met_a_limit() {
-                self.clients.list[at].send(&Reply::CutShort);
-            }
             self.answer_questions(at, &mut answers, view);
             self.send_news(at, before.phase(), view);
         }

@@ -50,6 +50,9 @@ impl KeeperCore<'_> {
         // During `Stopping` only the command has a grace, and the command is never an exception.
         let may_hurry = !request.has_exceptions || self.life.phase() == Phase::Stopping;
         let patience = if may_hurry { Some(self.grace_of(&request)) } else { None };
+        if self.owner.is_some_and(|owner| request.term_sent.contains(&owner)) {
+            self.feed(Event::OwnerWasInTree);
+        }
         let event = Event::EndTree { patience, leave: request.leave };
         self.tree_requests.add(request, file, &self.ledger);
         self.feed(event);

@@ -273,6 +273,15 @@ fn requests_of_terminate_tree_wait_for_their_turn_and_the_cleanup_for_them() {
 }
 
 #[test]
+fn an_owner_that_dies_of_the_same_call_is_not_the_reason() {
+    let ending = [TREE, KILLED, ALL_ENDED];
+    let story = plain(Leftovers::Auto).after(&[OwnerGone, Event::OwnerWasInTree]).after(&ending);
+    assert_eq!(story.life.reason(), Reason::Stopped);
+    let story = plain(Leftovers::Auto).after(&[OwnerGone]).after(&ending);
+    assert_eq!(story.life.reason(), Reason::OwnerGone);
+}
+
+#[test]
 fn a_keeper_that_is_asked_to_leave_holds_no_zombie() {
     for (leave, phase) in [(true, Over), (false, HoldingZombie)] {
         let request = Event::EndTree { patience: None, leave };

@@ -152,6 +152,7 @@ impl<'a> Keeper<'a> {
     }
 
     fn serve(mut self, owner: Option<&Subject>) -> Ending {
+        self.core.owner = owner.map(Subject::pid);
         let mut owners_exit = owner.and_then(|owner| owner.handle()?.exit_source());
         loop {
             self.observe(owner);

@@ -90,6 +90,7 @@ pub fn run(
     }
     let life = Lifecycle::new(plan.rules);
     let mut core = KeeperCore::new(plan, life, Instant::now(), descendants.command.pid, clients);
+    core.owner = owner.as_ref().map(Subject::pid);
     core.wrapper.extend(sys::FRONT.get());
     let keeper = Keeper {
         plan,

@@ -1,8 +1,8 @@
 """Uses each part of the library once, and judges the results. It is run under a filter.
 
-`python -m support.sandboxed FOLDER [SET_UP]` runs the code in SET_UP, and prints a JSON object: for
-each trial "right", "refused: ..." for a clear error before any command started, or "WRONG: ...".
-With `plain` for SET_UP it does the like with `subprocess` alone.
+`python -m support.sandboxed FOLDER [SET_UP]` runs the code in SET_UP, and prints a JSON object. Each
+trial is "right", "weaker: ..." as `doctor` says, "refused: ..." by a clear error before any command
+started, or "WRONG: ...". With `plain` for SET_UP it does the like with `subprocess` alone.
 
 A trial learns whether processes live from the EOF of a pipe that they hold. So the judging needs no
 system call that `subprocess` does not make.
@@ -273,7 +273,18 @@ def supervisor_in_a_tree(hp):
     pipe.await_eof()
 
 
-def judge(function, hp):
+# Without /proc the supervisor cannot list what its command has started.
+NEED_PROC = {timeout, stop, kept_job, captured_job, wrapper_signal}
+
+
+def can_read_proc(hp):
+    doctor = json.loads(subprocess.check_output([hp._executable(), "doctor", "--json"]))
+    return doctor["features"]["proc"]["available"]
+
+
+def judge(function, hp, has_proc):
+    if function in NEED_PROC and not has_proc:
+        return "weaker: doctor says that /proc cannot be read"
     os.chdir(tempfile.mkdtemp(dir=sys.argv[1]))
     faulthandler.dump_traceback_later(2 * PATIENCE, exit=True)
     try:
@@ -295,7 +306,8 @@ def main(folder, set_up=""):
 
     logging.disable()
     exec(set_up, {"seccomp": seccomp})
-    print(json.dumps({function.__name__: judge(function, hp) for function in TRIALS}))
+    has_proc = can_read_proc(hp)
+    print(json.dumps({function.__name__: judge(function, hp, has_proc) for function in TRIALS}))
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ use rustix::process::{PidfdFlags, pidfd_open};
 
 use super::descriptor::Descriptor;
 use crate::model::pid::Pid;
-use crate::sys::PerProcess;
+use crate::sys::{PerProcess, unless_refused};
 
 const PIDFS_MAGIC: u32 = 0x5049_4446;
 const GET_PID_NAMESPACE: u32 = 0xFF05;
@@ -54,7 +54,7 @@ impl Pidfd {
         static ON_PIDFS: PerProcess<bool> = PerProcess::new();
         let on_pidfs = || rustix::fs::fstatfs(self).is_ok_and(|fs| fs.f_type as u32 == PIDFS_MAGIC);
         if cfg!(target_pointer_width = "64") && *ON_PIDFS.get_or(on_pidfs) {
-            return inode_of(self).map(Some);
+            return unless_refused(inode_of(self));
         }
         Ok(None)
     }

@@ -51,9 +51,11 @@ pub fn open(path: &str) -> io::Result<File> {
     static VERIFIED: PerProcess<AtomicU64> = PerProcess::new();
     // These two make the C library's calls. rustix's are older ones, which a sandbox may not list.
     let file = File::open(path)?;
-    let device = nix::sys::stat::fstat(&file)?.st_dev;
+    let Some(shown) = optional(nix::sys::stat::fstat(&file).map_err(io::Error::from))? else {
+        return verify().map(|()| file);
+    };
     #[allow(clippy::useless_conversion, reason = "it has 32 bits on some targets")]
-    let device = u64::from(device);
+    let device = u64::from(shown.st_dev);
     if VERIFIED.get().load(Ordering::Relaxed) != device {
         verify()?;
         VERIFIED.get().store(device, Ordering::Relaxed);

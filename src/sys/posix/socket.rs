@@ -53,8 +53,8 @@ impl Listener {
 fn check_accept() -> io::Result<()> {
     use std::ptr::null_mut;
 
-    // SAFETY: the pointers may be null. This is the call that `UnixListener::accept` makes.
-    match Errno::result(unsafe { libc::accept4(-1, null_mut(), null_mut(), 0) }) {
+    // SAFETY: the pointers may be null. `UnixListener::accept` makes this call, with this flag.
+    match Errno::result(unsafe { libc::accept4(-1, null_mut(), null_mut(), libc::SOCK_CLOEXEC) }) {
         Ok(_) | Err(Errno::EBADF) => Ok(()),
         Err(refusal) => Err(refusal.into()),
     }

@@ -30,6 +30,7 @@ CALLS = ("run", "run_async")
 # The caller's handler of this signal raises an exception in the call, or cancels it.
 ABORT = signal.SIGUSR1
 SKIPPED = "skipped"
+_PLAIN_POPEN = subprocess.Popen
 
 
 def counterpart(form, scenario):
@@ -147,7 +148,7 @@ class Caller:
 
         program = scenario.get("program")
         # These two forms are given an argv, and nothing else that names the program.
-        takes_only_argv = self.form in ("contained", "asyncio") or isinstance(self, AsyncioCaller)
+        takes_only_argv = self.form == "contained" or isinstance(self, AsyncioCaller)
         if program == "shell":
             argv = ["/bin/sh", "-c", f"exec {shlex.join(argv)}"]
             if not takes_only_argv:
@@ -291,9 +292,6 @@ class Caller:
         return verb in ("start", "chdir", "close_own_streams", "exit") or self.child is not None
 
 
-_PLAIN_POPEN = subprocess.Popen
-
-
 class BlockingCaller(Caller):
     """`subprocess.run` and `subprocess.Popen`; `run`, `Popen`, the assigned class, `contained`."""
 
@@ -335,7 +333,10 @@ class BlockingCaller(Caller):
                 argv, keywords = self._brief_arguments()
                 with self._rain_of_interrupts():
                     for _ in range(count):
-                        _ = run(argv, **keywords) if run else popen(argv, **keywords).wait()
+                        if run:
+                            run(argv, **keywords)
+                        else:
+                            popen(argv, **keywords).wait()
             if run:
                 argv, keywords = self._call_arguments()
                 return self._completed(run(argv, **keywords))

@@ -1,6 +1,6 @@
 """Whom the manual says that a step ends, worked out from the trace of plain `subprocess`."""
 
-from signal import SIGHUP, SIGKILL, SIGPIPE, SIGTERM
+from signal import SIGHUP, SIGINT, SIGPIPE, SIGTERM
 from typing import NamedTuple
 
 from support.target import MACOS
@@ -75,7 +75,7 @@ class Forecast:
         if self.form in CALLS:
             return bool(raised & {"TimeoutExpired", "Aborted", "KeyboardInterrupt"})
         if self.form == "open_process" and self.has_child:
-            is_interrupted = 2 in plain["seen"].get("caller signal", [])
+            is_interrupted = SIGINT in plain["seen"].get("caller signal", [])
             return is_interrupted or bool(raised & {"Aborted", "KeyboardInterrupt"})
         return False
 
@@ -150,7 +150,7 @@ class Forecast:
                 return Ending(excuses.TERMINATED, left, set())
             if SIGTERM in self.wrapper_got or (self.code == 129 and SIGHUP in self.wrapper_got):
                 return Ending(excuses.TERMINATED, set(), left)
-        is_late_request = verb in ("terminate", "kill") or step[1:] == ["send_signal", SIGKILL]
+        is_late_request = verb in ("terminate", "kill")
         if is_late_request and not was_running and self._was_done(plain) and not self.has_status:
             # A wrapper has exited by now, and a loop may have taken the status by itself.
             is_sure = self.form == "Popen"

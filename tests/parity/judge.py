@@ -86,7 +86,10 @@ def judge(scenario, form, plain_trace, our_trace):
         return Verdict({"step": "the end"} | fault, sorted(used))
     if not turning_point or _finished(plain_trace) <= _finished(our_trace):
         return Verdict(None, sorted(used))
-    if turning_point not in excuses.MAY_LOSE_WORK:
+    if turning_point == excuses.WRAPPERS_SIGNALS and "command" not in _finished(our_trace):
+        # A command that STOP has missed runs on, and can meet a signal that ends it.
+        turning_point = excuses.FATAL_SIGNAL
+    elif turning_point not in excuses.MAY_LOSE_WORK:
         turning_point = _first_ending(scenario, form, plain_trace) or turning_point
     return Verdict(None, sorted({*used, turning_point}), turning_point)
 

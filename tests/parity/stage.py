@@ -132,7 +132,9 @@ class Stage:
             with contextlib.suppress(ChildProcessError):
                 while os.waitpid(-1, os.WNOHANG)[0]:
                     pass
-            has_output = any([stream.drain() for stream in self.streams.values()])  # noqa: C419
+            has_output = False
+            for stream in self.streams.values():
+                has_output |= stream.drain()
             now = None if has_output else processes.at_rest()
             if now is not None and now == before:
                 break
@@ -168,6 +170,9 @@ class Stage:
     def _is_caller_alive(self):
         return any(each.pid == self.caller and each.is_alive for each in self.entries)
 
+    def _is_caller_busy(self):
+        return bool(self.pending["caller"]) and self._is_caller_alive()
+
     def _order(self, actor, verb, *arguments):
         self.pending[actor] += 1
         if actor == "caller":
@@ -180,7 +185,8 @@ class Stage:
         """Returns whether the step could be taken."""
         had_caller, living = self._is_caller_alive(), self._living()
         if actor == "outside":
-            if getattr(self, f"_{verb}")(*arguments) is False:
+            was_taken = getattr(self, f"_{verb}")(*arguments)
+            if not was_taken:
                 return False
         elif self.pending[actor] or not (had_caller if actor == "caller" else self._alive(actor)):
             return False
@@ -206,6 +212,8 @@ class Stage:
         with contextlib.suppress(ProcessLookupError):
             os.kill(pid, number)
 
+    # The steps from outside. Each returns whether it could be taken.
+
     def _start(self, *eager):
         for step in eager:
             self._order(*step)
@@ -219,6 +227,7 @@ class Stage:
             if not self.pending["caller"] or time.monotonic() > self.began + PATIENCE:
                 break
             self._rest(self.times.rest)
+        return True
 
     def _stream(self, name):
         is_inherited = name not in self.scenario
@@ -226,46 +235,61 @@ class Stage:
 
     def _feed(self, size):
         stream = self._stream("stdin")
-        return stream.feed(callers.payload(size)) if stream else False
+        if not stream:
+            return False
+        stream.feed(callers.payload(size))
+        return True
 
     def _hang_up(self, name):
         stream = self._stream(name)
-        return stream.hang_up() if stream and stream.far is not None else False
+        if not stream or stream.far is None:
+            return False
+        stream.hang_up()
+        return True
 
     def _pause(self):
         time.sleep(PAUSE)
+        return True
 
     def _time_out(self):
         was_due, self.deadline = self.deadline, None
-        if not (was_due and self.pending["caller"] and self._is_caller_alive()):
+        if not (was_due and self._is_caller_busy()):
             return False
-        return time.sleep(max(self.started_by + self.times.timeout - time.monotonic(), 0))
+        time.sleep(max(self.started_by + self.times.timeout - time.monotonic(), 0))
+        return True
 
     def _abort(self):
-        if not (self.pending["caller"] and self._is_caller_alive()):
+        if not self._is_caller_busy():
             return False
-        return self._signal(self.caller, callers.ABORT)
+        self._signal(self.caller, callers.ABORT)
+        return True
 
     def _interrupt(self):
-        terminal = self.streams.get("caller's stdin") if self.scenario.get("terminal") else None
+        terminal = self.streams["caller's stdin"] if self.scenario.get("terminal") else None
         if terminal and terminal.far is not None and self._is_caller_alive():
-            return terminal.feed(b"\x03")
+            terminal.feed(b"\x03")
+            return True
         return self._signal_callers_group(signal.SIGINT)
 
     def _signal_callers_group(self, number):
-        return self._signal(-self.caller, number) if self._is_caller_alive() else False
+        if not self._is_caller_alive():
+            return False
+        self._signal(-self.caller, number)
+        return True
 
     def _kill_caller(self):
-        return self._signal(self.caller, signal.SIGKILL) if self._is_caller_alive() else False
+        if not self._is_caller_alive():
+            return False
+        self._signal(self.caller, signal.SIGKILL)
+        return True
 
     def _kill_caller_and_exit(self, code):
         """The command exits just after its owner, as a launcher on a script's last line does."""
-        if self._kill_caller() is False:
-            return False
+        was_killed = self._kill_caller()
         self._settle()
-        if self._alive("command") and not self.pending["command"]:
+        if was_killed and self._alive("command") and not self.pending["command"]:
             self._order("command", "exit", code)
-        return None
+        return was_killed
 
     def _kill_keeper(self):
         command = self._alive("command")
@@ -273,7 +297,7 @@ class Stage:
             return False
         if command.parent not in (1, self.caller):
             self._signal(command.parent, signal.SIGKILL)
-        return None
+        return True
 
     def _kill_with_children(self):
         """As GitPython's timeout does: KILL to `.pid`, and then to the children that it had."""
@@ -284,7 +308,7 @@ class Stage:
             self._signal(pid, signal.SIGSTOP)  # So that none can act on its parent's death.
         for pid in [self.child, *children]:
             self._signal(pid, signal.SIGKILL)
-        return None
+        return True
 
     # What is seen.
 
@@ -320,7 +344,7 @@ class Stage:
             "age": [began - self.started_by, time.monotonic() - self.began],
             "caller": self.caller,
             "child": self.child,
-            "is_caller_busy": bool(self.pending["caller"]) and self._is_caller_alive(),
+            "is_caller_busy": self._is_caller_busy(),
             "others": [
                 [entry.name, entry.state]
                 for entry in self.entries

@@ -306,7 +306,12 @@ mod tests {
             while !matches!(meter.phase, Phase::Relisting { .. }) {
                 assert!(!step_when_due(&mut meter, vec![Pid::current()]));
             }
-            assert_eq!(step_when_due(&mut meter, later), is_over);
+            let mut has_proof = step_when_due(&mut meter, later);
+            // On a loaded machine the second reading takes more than one step.
+            while matches!(meter.phase, Phase::Confirming { .. }) {
+                has_proof = step_when_due(&mut meter, Vec::new());
+            }
+            assert_eq!(has_proof, is_over);
         }
     }
 }

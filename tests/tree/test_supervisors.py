@@ -124,14 +124,14 @@ def test_terminate_does_not_go_to_the_worker_of_a_waited_for_server_that_the_tre
 @pytest.mark.slow
 @pytest.mark.linux("a descriptor for each look at a process")
 def test_a_lasting_lack_of_descriptors_after_the_last_signal_is_an_error(actor, tmp_path):
-    """The `cleanup` holds the call until the descriptors have gone."""
+    """The `cleanup` holds the call until it has given up."""
     os.mkfifo(gate := tmp_path / "gate")
     with Kept("a", cleanup=["cat", gate]) as family:
-        actor.start("hp.Process(pid).terminate_tree(0)", pid=family.keeper().pid)
+        actor.start("say(str(hp.Process(pid).terminate_tree(0)))", pid=family.keeper().pid)
         with open(gate, "w"):
             psutil.Process(actor.pid).rlimit(psutil.RLIMIT_NOFILE, (3, 3))
-        with pytest.raises(OSError, match="Too many open files"):
-            actor.hear()
+            with pytest.raises(OSError, match="Too many open files"):
+                actor.hear()
 
 
 @pytest.mark.linux("ptrace")

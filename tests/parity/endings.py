@@ -161,7 +161,9 @@ class Forecast:
         everything = Ending(excuses.OWNERS_DEATH, members(plain), set())
         stdin = self.scenario.get("stdin")
         if self.form in WRAPPERS:
-            is_inherited_pipe = stdin is None and not self.scenario.get("terminal")
+            # The assigned class knows that `stdin=` was `None`, and `contained` cannot.
+            is_inherited = stdin is None and self.form == "contained"
+            is_inherited_pipe = is_inherited and not self.scenario.get("terminal")
             could_be_server = is_inherited_pipe or stdin in ("PIPE", "os.pipe", "socket")
         else:
             could_be_server = stdin not in (None, "closed", "null", "file")

@@ -203,6 +203,9 @@ def _turning_point(differences, scenario, form, step, before, plain, ours):
     was_stopped = before and before["seen"].get("command is") == "stopped"
     if verb == "terminate" and was_stopped:
         return excuses.STOPPED_COMMAND
+    if was_stopped and not ours["seen"]["caller lives"] and "command" not in members(ours):
+        # Without us, the kernel sends HUP to a stopped group that has lost its parent.
+        return excuses.OWNERS_DEATH
     has_ended = "command" not in members(plain)
     if verb == "start_neighbour" and has_ended and "neighbour" not in ours["members"]:
         return excuses.ZOMBIE

@@ -293,6 +293,7 @@ class Popen(_Base):  # type: ignore[valid-type, misc]
                 return
             client.channel.hang_up()
             client.child.leave_to_reaper()
-            if self.stdin or self.stdout or self.stderr:
+            has_pipes = self.stdin or self.stdout or self.stderr
+            if has_pipes and not is_gone(client.replies.command):
                 _dropped[client.replies.command] = [self.stdin, self.stdout, self.stderr]
         _warn(f"subprocess {self.pid} is still running", ResourceWarning, source=self)

@@ -8,7 +8,7 @@ NO_LOCKS_SHOWN = "gVisor does not show who has a lock"
 # For each test that needs Linux itself: why.
 GAPS = {
     "test_a_lease_on_a_file_is_waited_for": "gVisor has no file leases",
-    "test_a_forked_process_does_not_run_its_parents_handler": "gVisor does not show who has run exec",
+    "test_a_forked_process_does_not_run_its_parents_handler": "gVisor does not show an exec",
     "test_a_node_server_that_exits_with_0_on_ctrl_c_leaves_no_detached_child": (
         "gVisor hangs as a whole in this test"
     ),

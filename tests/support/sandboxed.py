@@ -1,8 +1,8 @@
 """Uses each part of the library once, and judges the results. It is run under a filter.
 
-`python -m support.sandboxed FOLDER [SET_UP]` runs the code in SET_UP, and prints a JSON object. Each
-trial is "right", "weaker: ..." as `doctor` says, "refused: ..." by a clear error before any command
-started, or "WRONG: ...". With `plain` for SET_UP it does the like with `subprocess` alone.
+`python -m support.sandboxed FOLDER [SET_UP]` runs the code in SET_UP, and prints a JSON object.
+Each trial is "right", "weaker: ..." as `doctor` says, "refused: ..." by a clear error before any
+command started, or "WRONG: ...". With `plain` for SET_UP it does the like with `subprocess` alone.
 
 A trial learns whether processes live from the EOF of a pipe that they hold. So the judging needs no
 system call that `subprocess` does not make.

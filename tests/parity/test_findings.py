@@ -1,5 +1,6 @@
 """Each difference that the generated comparison has found, in a few lines beside `subprocess`."""
 
+import functools
 import os
 import select
 import signal
@@ -34,9 +35,9 @@ def reaches_eof(fd):
     return False
 
 
-def has_ended(process):
+def has_ended(pid):
     try:
-        return process.status() == psutil.STATUS_ZOMBIE
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return True
 
@@ -67,7 +68,7 @@ def test_a_pty_reaches_eof_beside_a_daemon_that_has_closed_its_streams(popen, fo
         os.close(slave)
         assert it.wait() == 0
         daemon = follow(int((tmp_path / "pid").read_text()))
-        assert reaches_eof(master) and not has_ended(daemon)
+        assert reaches_eof(master) and not has_ended(daemon.pid)
 
 
 @beside_subprocess
@@ -75,6 +76,19 @@ def test_a_pipe_reaches_eof_when_the_command_closes_its_stderr(module):
     reader, writer = os.pipe()
     with open(reader, "rb"), module.Popen("exec cat 2>&-", shell=True, stdin=PIPE, stderr=writer):
         os.close(writer)
+        assert reaches_eof(reader)
+
+
+@beside_subprocess
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+def test_dropping_the_popen_of_an_ended_command_closes_its_pipes(module):
+    reader, writer = os.pipe()
+    # The leftover holds `writer` until SIGPIPE ends it.
+    child = module.Popen("yes &", shell=True, stdout=PIPE, stderr=writer)
+    os.close(writer)
+    with open(reader, "rb"):
+        wait_until(functools.partial(has_ended, child.pid))
+        del child
         assert reaches_eof(reader)
 
 
@@ -97,7 +111,7 @@ def test_the_command_dies_with_all_of_its_supervisor(popen, preexec_fn):
         for number in (signal.SIGSTOP, signal.SIGKILL):
             for process in ours:
                 process.send_signal(number)
-        wait_until(lambda: has_ended(command))
+        wait_until(lambda: has_ended(command.pid))
 
 
 @pytest.mark.isolated

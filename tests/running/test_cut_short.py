@@ -248,7 +248,13 @@ def test_a_front_that_had_children_before_its_exec_signals_none_of_their_orphans
         parent = stranger.parent()
         family.tell(0)
         wait_until(lambda: not state(parent))
-        psutil.Process(family["a"]).parent().kill()
+        front, keeper = psutil.Process(family.popen.pid), psutil.Process(family["a"]).parent()
+        # The front is held up, so that it cannot win a race against the command's death.
+        front.suspend()
+        wait_until(lambda: state(front) == "stopped")
+        keeper.kill()
+        wait_until(lambda: not state(keeper))
+        front.resume()
         family.popen.wait()
         assert state(stranger) and family.living() == []
 

@@ -150,7 +150,10 @@ impl<'a> Held<'a> {
         let Some(pid) = children::fork()? else {
             drop(ours);
             let prepare = || {
-                die_with(keeper)?;
+                // A front that adopts no orphans can find the tree only while the command lives.
+                if !setup.front_has_strangers {
+                    die_with(keeper)?;
+                }
                 let mut word = [0];
                 (&childs).read_exact(&mut word)?;
                 if word == [GO_IN_NEW_SESSION] {

@@ -15,8 +15,7 @@ use crate::process::pid_file::HeldPidFile;
 use crate::supervise::plan::{Link, Plan};
 use crate::supervise::start::{self, Failure};
 use crate::supervise::warnings::fail;
-use crate::sys::posix::children::{self, Among};
-use crate::sys::posix::{descriptors, signals};
+use crate::sys::posix::{children, descriptors, signals};
 use crate::sys::{self, Stream};
 
 const OTHER_NAMESPACE: &str = "the command would be in another PID namespace than its caller, \
@@ -80,10 +79,8 @@ fn take_roles(
         let front = partner_at(plan.front)?;
         become_keeper(setup, front, caller.take(), owner, None);
     }
-    // Children from before our exec are strangers, whose orphans a subreaper could not tell from
-    // the command's.
-    let has_strangers = plan.keeper.is_none() && children::exists(Among::All);
-    let adopts = if has_strangers { false } else { sys::adopt_orphans() };
+    // A subreaper could not tell the orphans of strangers from the command's.
+    let adopts = if setup.front_has_strangers { false } else { sys::adopt_orphans() };
     let keeper = match partner_at(plan.keeper)? {
         Some(keeper) => keeper,
         None => {

@@ -10,6 +10,7 @@ use crate::model::pid::Pid;
 use crate::process::channel::Channel;
 use crate::supervise::plan::Plan;
 use crate::sys;
+use crate::sys::posix::children::{self, Among};
 use crate::sys::posix::descriptors;
 use crate::sys::posix::signals::Inherited;
 
@@ -22,6 +23,8 @@ pub struct Setup<'a> {
     pub began: Instant,
     pub inherited: Inherited,
     pub placement: Placement,
+    /// The front had children before its exec, as after `job & exec hermes-procid run …`.
+    pub front_has_strangers: bool,
     /// Finds the orphans where there is no subreaper.
     pub strays: Option<Strays>,
     pub cleanup_output: Option<CleanupOutput>,
@@ -32,6 +35,7 @@ impl<'a> Setup<'a> {
     pub fn new(plan: &'a Plan) -> io::Result<Self> {
         let inherited = Inherited::block_all();
         let front = plan.front.map_or_else(Pid::current, |(front, _)| front);
+        let forks_keeper = !plan.is_alone && plan.front.is_none() && plan.keeper.is_none();
         let cleanup_output =
             if plan.rules.has_cleanup { Some(CleanupOutput::new()?) } else { None };
         Ok(Self {
@@ -39,6 +43,7 @@ impl<'a> Setup<'a> {
             began: Instant::now(),
             inherited,
             placement: Placement::of(front),
+            front_has_strangers: forks_keeper && children::exists(Among::All),
             strays: Strays::tag_descendants(),
             cleanup_output,
         })

@@ -6,7 +6,6 @@ import re
 import shutil
 import subprocess
 import sys
-import textwrap
 from pathlib import Path
 
 import pytest
@@ -14,7 +13,8 @@ import pytest
 import hermes_procid
 from support.checkout import ROOT
 
-PAGES = {page: page.read_text("utf-8") for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]}
+from .pages import PAGES, blocks, found
+
 ONLY_ON = {"Linux": pytest.mark.linux("util-linux"), "POSIX": pytest.mark.posix("a POSIX shell")}
 # For each language, the file that a block is written to and the program that runs it.
 RUNNERS = {
@@ -24,29 +24,22 @@ RUNNERS = {
 }
 
 
-def found(pattern):
-    """Each match in the manual, with its place."""
-    for page, text in sorted(PAGES.items()):
-        for match in re.finditer(pattern, text, re.MULTILINE | re.DOTALL):
-            line = text.count("\n", 0, match.start()) + 1
-            yield f"{page.name}:{line}", page, match
-
-
-def blocks():
+def runnable():
     """Every block of Python, and every recipe."""
-    for place, page, match in found(r"^ *```(\w+)\n(.*?)^ *```$"):
-        language, code = match[1], textwrap.dedent(match[2])
+    for place, page, language, code in blocks():
         if language == "python" or page.name == "recipes.md":
             marks = ONLY_ON.get(code.partition("\n")[0].lstrip("#/ "), ())
             yield pytest.param(language, code, id=place, marks=marks)
 
 
-@pytest.mark.parametrize(("language", "code"), list(blocks()))
+@pytest.mark.parametrize(("language", "code"), list(runnable()))
 @pytest.mark.any_system
 def test_block_runs(language, code, tmp_path):
     file, program = RUNNERS[language]
     if not shutil.which(program[0]):
         pytest.skip(f"{program[0]} is not installed")
+    if "from mcp import" in code:
+        pytest.importorskip("mcp")
     (tmp_path / file).write_text(code, "utf-8")
     # As in an activated venv.
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])

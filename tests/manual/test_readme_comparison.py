@@ -91,8 +91,14 @@ def left_after_a_timeout(code, folder):
     return str(len(running_in(folder)))
 
 
-def can_clean_up(code, folder):
+def gets_term(code, folder):
     assert call(code, folder, THREE, timeout=2).wait() == 0
+    return yes_or_no((folder / "asked").exists())
+
+
+def runs_its_trap_beside_a_foreground_child(code, folder):
+    script = "trap ': >asked; exit' TERM; : >ready; sleep 600; :"
+    assert call(code, folder, script, timeout=2).wait() == 0
     return yes_or_no((folder / "asked").exists())
 
 
@@ -108,12 +114,12 @@ def left_after_the_callers_death(code, folder):
 def with_a_server_on_the_pipe(code, folder):
     caller = call(code, folder, "sleep 600 & : >ready")
     with contextlib.suppress(subprocess.TimeoutExpired):
-        assert caller.wait(6) == 0
+        assert caller.wait(4) == 0
         return "returns"
     [server] = running_in(folder)
     server.kill()
     assert caller.wait() == 0
-    return "hangs"
+    return "waits"
 
 
 def daemon_lives_on(code, folder):
@@ -139,7 +145,10 @@ def is_the_callers_child(code, folder):
 COMMANDS = {
     "Processes left after a timeout, of 3": left_after_a_timeout,
     "Processes left after the caller is killed, of 3": left_after_the_callers_death,
-    "On a timeout, the command can clean up": can_clean_up,
+    "On a timeout, the command gets TERM first": gets_term,
+    "On a timeout, a shell with a foreground child runs its TERM trap": (
+        runs_its_trap_beside_a_foreground_child
+    ),
     "The call, after `server &` with captured output": with_a_server_on_the_pipe,
     "The daemon of a command that has exited outlives the caller": daemon_lives_on,
     "The command is the caller's own child": is_the_callers_child,

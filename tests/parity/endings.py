@@ -142,7 +142,12 @@ class Forecast:
                 return Ending(excuses.OWNERS_DEATH, left, set())
             if not has_just_ended:
                 return self._sparing_daemons(excuses.OWNERS_DEATH, plain)
-            return self._after_exit_with_owner(plain, ours)
+            ending = self._after_exit_with_owner(plain, ours)
+            is_waited_for = self.form in (*CALLS, *WRAPPERS) or self.before["is_caller_busy"]
+            if is_waited_for and "command signal" in seen:
+                # One signal has reached both, and the status may be sent before the owner dies.
+                return self._sparing_daemons(excuses.OWNERS_DEATH, plain)._replace(may=left)
+            return ending
         if has_just_ended and self.was_terminated:
             return Ending(excuses.TERMINATED, left, set())
         if has_just_ended and is_wrapper:

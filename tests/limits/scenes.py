@@ -18,12 +18,14 @@ BLOCK = 64 * MIB
 LIMIT = 110 * MIB
 # Long enough for many samples. A slow machine takes fewer, which cannot fail a test.
 SECONDS = 0.7
+# On Windows a venv's python.exe is a launcher, which would make each scene two processes.
+PYTHON = sys._base_executable if sys.platform == "win32" else sys.executable
 
 held = []
 
 
 def command(*names):
-    return [sys.executable, "-IS", __file__, *names]
+    return [PYTHON, "-IS", __file__, *names]
 
 
 def touch(memory):

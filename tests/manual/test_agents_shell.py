@@ -13,7 +13,11 @@ from support.waiting import wait_until
 
 from .pages import load_recipe, recipe
 
-pytestmark = [pytest.mark.posix("a POSIX shell"), pytest.mark.usefixtures("no_leaked_processes")]
+pytestmark = [
+    pytest.mark.posix("a POSIX shell"),
+    pytest.mark.any_system,
+    pytest.mark.usefixtures("no_leaked_processes"),
+]
 
 HEADING = "An agent's shell"
 # Each defines `shell(command)` for an agent.

@@ -14,6 +14,7 @@ pytestmark = [
     pytest.mark.posix("a terminal"),
     pytest.mark.usefixtures("no_leaked_processes"),
     needs_program("bash"),
+    pytest.mark.any_system,
 ]
 
 
@@ -73,7 +74,7 @@ def test_a_foreground_job_that_ignores_signals_can_be_ended(shell):
 
 @pytest.mark.linux("setsid")
 def test_detached_jobs_are_listed_and_end_with_a_hang_up(shell):
-    shell.run("sleep 600 & (sleep 600 &); (setsid sleep 600 &); nohup sleep 600 >/dev/null &")
+    shell.run("sleep 600 & (sleep 600 &); (setsid sleep 600 &); nohup sleep 600 &>/dev/null &")
     jobs = shell.jobs()
     start_sleeping(shell, "sleep 600")
     # With TERM, bash would wait out the grace.

@@ -12,7 +12,7 @@ from support.waiting import PATIENCE, wait_until
 
 from .pages import load_recipe, recipe
 
-pytestmark = pytest.mark.usefixtures("no_leaked_processes")
+pytestmark = [pytest.mark.any_system, pytest.mark.usefixtures("no_leaked_processes")]
 
 
 def start_program(heading, code, folder):

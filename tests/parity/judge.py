@@ -107,10 +107,12 @@ def _first_ending(scenario, form, plain_trace):
 def _drop_what_has_no_counterpart(differences, scenario, form, step, plain, ours):
     if form == "contained" and scenario.get("program") == "argv[0]":
         differences.pop("view: cmdline", None)  # An argv alone cannot ask for this.
-    if step[1] == "hang_up" and scenario.get("terminal"):
-        # A reader of the terminal may or may not get its error before HUP ends it.
+    is_hung_up = step[1] == "hang_up" or not plain["seen"]["caller lives"]
+    if is_hung_up and scenario.get("terminal"):
+        # The terminal's HUP races with whatever else the step has set off in those that it ends.
         for name in set(MEMBERS) - members(plain):
             differences.pop(f"{name} done", None)
+            differences.pop(f"{name} signal", None)
     raised = [result.get("raised") for result in (*results(plain), *results(ours))]
     if form == "open_process" and raised == ["TimeoutExpired"] * 2:
         differences.pop("caller done", None)  # A cancellation carries no output.
@@ -245,9 +247,13 @@ def _broken_promises(ending, step, plain, ours):
     has_grace = ending.excuse != excuses.KILLED_KEEPER and step[1:] != ["stop", 0]
     for name in ended - {"command"} if has_grace else ():
         terms = [look["seen"].get(f"{name} signal", []).count(SIGTERM) for look in (plain, ours)]
-        if plain["members"][name]["hears_term"] and terms[1] != terms[0] + 1:
+        # Ours merges with a TERM of the step's own that is still pending.
+        expected = (terms[0] + 1, max(terms[0], 1))
+        if plain["members"][name]["hears_term"] and terms[1] not in expected:
             broken[f"TERMs to {name}"] = terms
-    if ours["is_caller_busy"] and not plain["is_caller_busy"]:
+    # What has escaped a killed keeper may hold the caller's pipes.
+    has_escaped = bool(members(ours) - members(plain))
+    if ours["is_caller_busy"] and not plain["is_caller_busy"] and not has_escaped:
         broken["the caller is still waiting"] = [False, True]
     return broken
 

@@ -13,7 +13,7 @@ import pytest
 
 import hermes_procid as hp
 from hermes_procid import Popen, contained, process_marker, run
-from support import kernels
+from support import kernels, ptrace
 from support.commands import FOREVER, in_the_background, python
 from support.family import Family, Kept, state, wait_until
 from support.usage import descriptors
@@ -167,6 +167,20 @@ def test_under_wait_the_oldest_is_signalled_in_the_commands_place(way):
         assert family.living() == ["a", "a/b"]
         family.tell(0)
         assert (family.popen.wait(), family.drain()) == (7, ["a", "a/b"])
+
+
+@pytest.mark.linux("ptrace")
+def test_the_oldest_is_signalled_though_the_keeper_has_not_seen_the_exit_yet():
+    members = ["a=listen", "a/server=note", "a/server/worker=polite"]
+    with Kept(*members, leftovers="wait", grace=FOREVER) as family:
+        with ptrace.held(family.keeper().pid):
+            family.tell(0)
+            family.popen.process.wait_gone()
+            family.popen.terminate()
+        assert family.hear() == ("a/server", "term")
+        time.sleep(0.05)
+        assert family.living() == ["a/server", "a/server/worker"]
+        family.popen.stop(0)
 
 
 @pytest.mark.posix("sessions and process groups")

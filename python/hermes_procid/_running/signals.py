@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 
+from .. import is_gone
 from .._hints import Any
 from .._process import plain as _plain
 from .client import KILL, KeeperClient
@@ -21,6 +22,11 @@ def send_signal(client: KeeperClient, sig: int | str) -> None:
     number: Any = signal_number("sig", sig) if isinstance(sig, str | bytes) else _plain(sig)
     if number in (signal.SIGTERM, KILL):
         client.was_stopped = True
+        # The notice says that the command's exit is our doing. Under "wait", a command that has
+        # exited by itself leaves the signal to its oldest leftover.
+        if is_gone(client.replies.command):
+            client.send(request("signal", int(number)))
+            return
         client.send(request("terminating"))
     try:
         was_delivered = _signal_command(client, number)

@@ -81,6 +81,12 @@ pub fn _reap_later(child: &Any<'_>) -> PyResult<()> {
 }
 
 #[pyfunction]
+pub fn _has_left_over_memory(py: Python<'_>, keeper: &str) -> bool {
+    let Ok(keeper) = keeper.parse() else { return false };
+    py.detach(|| reaper::has_left_over_memory(&keeper))
+}
+
+#[pyfunction]
 pub fn _reap_ended(py: Python<'_>) {
     py.detach(reaper::reap_ended);
 }

@@ -38,7 +38,7 @@ mod _native {
     #[cfg(unix)]
     #[pymodule_export]
     use crate::bindings::keeper::{
-        _child_marker, _die_with_parent, _reap_ended, _reap_later, Child,
+        _child_marker, _die_with_parent, _has_left_over_memory, _reap_ended, _reap_later, Child,
     };
     #[cfg(windows)]
     #[pymodule_export]

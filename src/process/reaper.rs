@@ -8,7 +8,9 @@ use std::sync::Mutex;
 use std::thread;
 
 use crate::model::marker::Marker;
+use crate::model::outcome::Ending;
 use crate::model::pid::Pid;
+use crate::model::supervisor::OVER_MEMORY;
 use crate::process::identity::child_marker;
 use crate::sys::posix::children::{self, Among};
 use crate::sys::{self, POLL_INTERVAL, PerProcess, lock};
@@ -17,6 +19,9 @@ use crate::sys::{self, POLL_INTERVAL, PerProcess, lock};
 struct Reaper {
     children: Vec<Marker>,
     has_thread: bool,
+    /// The reaped keepers that had killed their leftovers for `max_memory`. No client was connected
+    /// then, so they could say that only by their exit code.
+    over_memory: Vec<Marker>,
 }
 
 static REAPER: PerProcess<Mutex<Reaper>> = PerProcess::new();
@@ -37,15 +42,27 @@ pub fn reap_later(child: Pid) -> io::Result<()> {
 pub fn reap_ended() {
     let mut reaper = lock(REAPER.get());
     for child in std::mem::take(&mut reaper.children) {
-        if children::ended(Among::Only(child.pid)).is_some() {
-            let was_identified = reap_if_ours(&child);
-            if !was_identified {
-                reaper.children.push(child);
+        if let Some((_, ending)) = children::ended(Among::Only(child.pid)) {
+            match is_same_child(&child) {
+                Some(true) => {
+                    children::reap(child.pid);
+                    if ending == Ending::Exited(OVER_MEMORY) {
+                        reaper.over_memory.push(child);
+                    }
+                }
+                Some(false) => {}
+                None => reaper.children.push(child),
             }
         } else if children::exists(Among::Only(child.pid)) {
             reaper.children.push(child);
         }
     }
+}
+
+/// Whether that keeper has exited, after killing what it kept for `max_memory`.
+pub fn has_left_over_memory(keeper: &Marker) -> bool {
+    reap_ended();
+    lock(REAPER.get()).over_memory.contains(keeper)
 }
 
 fn run() {
@@ -60,14 +77,13 @@ fn run() {
     }
 }
 
-/// If the host has reaped the child itself, its PID may belong to another child by now. Returns
-/// false if the zombie that has the PID cannot be identified at the moment.
-fn reap_if_ours(child: &Marker) -> bool {
-    let Ok(Marker { identity: found, .. }) = child_marker(child.pid) else { return false };
+/// If the host has reaped the child itself, its PID may belong to another child by now. `None` if the
+/// zombie that has the PID cannot be identified at the moment.
+fn is_same_child(child: &Marker) -> Option<bool> {
+    let found = child_marker(child.pid).ok()?.identity;
     let differs = |one: Option<u64>, other| one.zip(other).is_some_and(|(a, b)| a != b);
-    if !differs(found.unique, child.identity.unique) && !differs(found.start, child.identity.start)
-    {
-        children::reap(child.pid);
-    }
-    true
+    Some(
+        !differs(found.unique, child.identity.unique)
+            && !differs(found.start, child.identity.start),
+    )
 }

@@ -174,8 +174,23 @@ def test_after_the_call_has_returned_only_the_leftovers_fates_change(leftovers, 
         child.stdin.close()
         left.wait_gone()
         assert (child.stop(), child.outcome.reason) == (7, "exited")
-        # If the keeper has left by now, nobody can tell the caller how the leftover ended.
-        assert [leftover.fate for leftover in child.outcome.leftovers] in (["killed"], [])
+        # On Windows, a keeper that has left can no longer say how the leftover ended.
+        fates = [leftover.fate for leftover in child.outcome.leftovers]
+        assert fates == ["killed"] or (os.name == "nt" and fates == [])
+
+
+@pytest.mark.linux("a keeper that is the parent of its orphans")
+@pytest.mark.parametrize(("scene", "fates"), [(["exceed"], ["killed"]), ([], [])])
+def test_stop_tells_a_leftover_that_was_killed_though_its_keeper_has_left(scene, fates):
+    argv = command("orphan", "report", "await_line", *scene)
+    with hp.Popen(argv, max_memory=LIMIT, **PIPES) as child:
+        left = reported(child)
+        assert child.wait() == 7
+        keeper = left.parent()
+        child.stdin.close()
+        keeper.wait_gone()
+        assert (child.stop(), child.outcome.reason) == (7, "exited")
+        assert [leftover.fate for leftover in child.outcome.leftovers] == fates
 
 
 def test_it_holds_while_a_command_lingers_after_its_owners_death(sleeper, tmp_path):

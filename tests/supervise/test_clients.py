@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import resource
 import socket
 
 import psutil
@@ -55,6 +54,8 @@ def test_a_request_that_is_long_but_within_the_limit_is_heard():
 
 @pytest.mark.parametrize("limit", [1024, 32])
 def test_idle_ones_keep_neither_a_new_client_out_nor_the_keeper_from_ending_its_tree(limit):
+    import resource  # Windows has none.
+
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 2048), hard))
     with Kept("a", "a/b=setsid", "a/b/c") as family, contextlib.ExitStack() as stack:

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import resource
 import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -169,12 +168,11 @@ def test_many_supervisors_are_ended_with_few_descriptors(actor):
             server.stdout.close()
         free = os.dup(0)
         os.close(free)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (free + 8, hard))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (free + 8, free + 8))
         report = hp.Process().terminate_tree(600)
         set(commands) <= set(report.terminated), report.killed + report.survivors
     """
-    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    assert actor(code, argv=contained(SLEEPS), hard=hard) == (True, [])
+    assert actor(code, argv=contained(SLEEPS)) == (True, [])
 
 
 def test_a_keeper_that_is_still_starting_does_not_hold_the_call_up(actor, tmp_path):

@@ -17,6 +17,13 @@ def ending_kept(client: KeeperClient, cause: Cause, grace: float | None) -> Step
     report = client.replies.report
     if report and report.stays:
         yield from _ending_by_keeper(client, cause, grace)
+    if _has_keeper_killed_for_memory(client):
+        alive = {each.pid for each in still_alive(client.outcome)}
+        fate_of: dict[int, Fate] = {
+            each.pid: "running" if each.pid in alive else "killed"
+            for each in client.outcome.leftovers
+        }
+        _update(client, _with_fates(client.outcome, fate_of))
     # Under "auto", what still runs after an interruption is a daemon that is to be spared.
     spares_daemons = cause != "stop" and client.options.leftovers == "auto"
     if "running" in fates(client.outcome) and not spares_daemons:
@@ -27,6 +34,15 @@ def ending_kept(client: KeeperClient, cause: Cause, grace: float | None) -> Step
             may_block=client.may_block,
         )
         _update(client, later)
+
+
+def _has_keeper_killed_for_memory(client: KeeperClient) -> bool:
+    """Whether it did so after it gave the outcome. It has then left, with the code 137."""
+    assert client.outcome
+    # Otherwise the keeper exits with the command's own code.
+    if sys.platform == "win32" or client.outcome.returncode == 137:
+        return False
+    return _native._has_left_over_memory(client.replies.keeper)
 
 
 def _update(client: KeeperClient, later: Outcome) -> None:

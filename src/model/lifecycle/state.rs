@@ -88,6 +88,10 @@ impl Lifecycle {
         self.timed_out || self.over_memory
     }
 
+    pub fn is_over_memory(&self) -> bool {
+        self.over_memory
+    }
+
     pub fn is_taken(&self) -> bool {
         self.taken
     }

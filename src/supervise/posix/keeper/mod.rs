@@ -22,7 +22,7 @@ use crate::model::marker::Marker;
 use crate::model::message::Reply;
 use crate::model::outcome::Ending;
 use crate::model::pid::Pid;
-use crate::model::supervisor::Mode;
+use crate::model::supervisor::{Mode, OVER_MEMORY};
 use crate::process::channel::Channel;
 use crate::process::identity::child_marker;
 use crate::process::owner::Subject;
@@ -75,7 +75,9 @@ pub fn run(
     if let (Some(caller), Some(marker)) = (caller, marker) {
         keeper.greet(caller, marker);
     }
-    keeper.serve(owner.as_ref()).exit_code()
+    let life = keeper.serve(owner.as_ref());
+    // A `Popen` that has its status is no longer connected, and learns of the limit by this alone.
+    if life.is_taken() && life.is_over_memory() { OVER_MEMORY } else { life.status().exit_code() }
 }
 
 /// In a front whose keeper was killed: ends everything, and says how the wrapper is to end.
@@ -88,7 +90,7 @@ pub fn take_over<'a>(
     let clients = Clients::new(None);
     let mut core = KeeperCore::new(setup.plan, life, setup.began, descendants.command, clients);
     core.take_over(descendants.notice_exit());
-    Keeper::new(setup, signals, core, descendants).serve(None)
+    Keeper::new(setup, signals, core, descendants).serve(None).status()
 }
 
 impl<'a> Keeper<'a> {
@@ -151,7 +153,7 @@ impl<'a> Keeper<'a> {
         self.core.clients.add(caller, Kind::Caller);
     }
 
-    fn serve(mut self, owner: Option<&Subject>) -> Ending {
+    fn serve(mut self, owner: Option<&Subject>) -> Lifecycle {
         self.core.owner = owner.map(Subject::pid);
         let mut owners_exit = owner.and_then(|owner| owner.handle()?.exit_source());
         loop {
@@ -168,7 +170,7 @@ impl<'a> Keeper<'a> {
                 // The channels close only with our exit. A client that has seen the EOF blocks until
                 // that exit, and would not continue us if we were stopped before it.
                 std::mem::forget(std::mem::take(&mut self.core.clients.list));
-                return self.core.life.status();
+                return self.core.life;
             }
             let follows_owner = owner.is_some() && !self.core.life.is_owner_gone();
             if !follows_owner {

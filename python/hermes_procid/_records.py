@@ -20,6 +20,9 @@ class PidFile:
     It is held until `release`, exit or exec, whether or not this object is kept.
     """
 
+    # What `acquire` has taken, until a `with` takes it over.
+    _unentered: _native._PidFileSlot | None = None
+
     def __init__(self, path: _Path) -> None:
         if not (name := os.fsdecode(path)) or "\0" in name:
             raise ValueError(f"a PID file needs a path, not {path!r:.80}")
@@ -36,6 +39,7 @@ class PidFile:
         try:
             _slots[slot] = self.path, weakref.ref(self)
             slot.acquire(self.path, plain(timeout))
+            self._unentered = slot
             return self
         except BaseException:
             # A signal handler may have raised this just after the file was taken.
@@ -59,7 +63,11 @@ class PidFile:
         return _native._pid_file_holder(self.path)
 
     def __enter__(self) -> Self:
-        return self.acquire()
+        # In `with PidFile(path).acquire(timeout=10):` the file has just been taken.
+        if self._unentered not in _slots:
+            self.acquire()
+        self._unentered = None
+        return self
 
     def __exit__(self, *_exception: object) -> None:
         self.release()

@@ -56,6 +56,17 @@ def test_a_second_acquire_in_the_holder_fails_and_frees_nothing(actor, path):
     assert takes(actor, path)
 
 
+def test_one_with_block_takes_over_from_acquire(actor, path):
+    with PidFile(path).acquire(timeout=1) as pid_file:
+        with pytest.raises(AlreadyRunningError), pid_file:
+            pass
+        assert not takes(actor, path)
+    assert can_be_taken(path)
+    pid_file.acquire().release()
+    with pid_file:
+        assert not takes(actor, path)
+
+
 def test_it_is_held_whether_or_not_the_object_is_kept(actor, path, monkeypatch):
     monkeypatch.chdir(path.parent)
     PidFile(path.name).acquire()

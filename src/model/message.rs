@@ -31,7 +31,8 @@ pub enum Request {
     Discard,
     /// The reply is `Outcome`, or `NotYet`.
     Take,
-    /// The reply is `Outcome`, as soon as there is one.
+    /// The reply is `Outcome`, as soon as there is one. A `Popen` gets `Ready` instead if leftovers
+    /// are kept.
     Await,
     /// The reply is `Members`.
     Members,

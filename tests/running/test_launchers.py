@@ -100,3 +100,23 @@ def test_the_server_that_a_supervised_launcher_leaves_stops_and_continues_with_i
         wait_until(lambda: family.stopped() == ["a/server"])
         family.popen.send_signal(signal.SIGCONT)
         wait_until(lambda: family.stopped() == [])
+
+
+@pytest.mark.parametrize("call", ["hp.run(argv)", "asyncio.run(hp.run_async(argv))"])
+def test_a_caller_that_cannot_run_has_not_taken_the_status(actor, follow, tmp_path, call):
+    """It may be dying of the signal that has ended its command, whose daemon must then end too."""
+    os.mkfifo(gate := tmp_path / "gate")
+    script = 'nohup sleep 600 >/dev/null 2>&1 & echo $! $$ >"$0"; read line <"$0"; exit 3'
+    actor.start(f"import asyncio; say({call}.returncode)", argv=["sh", "-c", script, str(gate)])
+    daemon, shell = (follow(int(pid)) for pid in gate.read_text().split())
+    caller = follow(actor.pid)
+    # Time for the caller to say that it waits to the end.
+    time.sleep(0.2)
+    caller.suspend()
+    wait_until(lambda: state(caller) == "stopped")
+    gate.write_text("\n")
+    wait_until(lambda: not state(shell))
+    time.sleep(0.05)
+    assert shell.status() == "zombie"
+    caller.resume()
+    assert (actor.hear(), bool(state(daemon))) == (3, True)

@@ -92,6 +92,8 @@ def call_off(channel: Channel, spawner: Spawner) -> None:
     deadline = time.monotonic() + _LONGEST_START
     while not (channel.is_closed or replies.report):
         channel.wait(ANSWER_TIME)
+        if replies.count("ready"):
+            channel.send(request("take"))
         if replies.keeper:
             wake(replies.keeper)
         elif time.monotonic() > deadline:

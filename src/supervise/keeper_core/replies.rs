@@ -21,6 +21,10 @@ impl KeeperCore<'_> {
             self.has_warned_of_surprises = true;
             warnings::warn_of_surprises(self.plan, &self.life, &self.ledger.leftovers([]));
         }
+        let is_first_offer = !self.life.is_taken() && !self.announced.phase().is_ready();
+        if is_first_offer && self.life.phase() == Phase::Keeping {
+            self.have_caller_confirm();
+        }
         let mut clients = self.clients.list.iter();
         let is_wanted =
             clients.any(|it| it.awaits_outcome || it.questions.contains(&Request::Take));
@@ -30,6 +34,16 @@ impl KeeperCore<'_> {
         if self.actions.contains(&Action::Record) {
             self.actions.retain(|action| *action != Action::Record);
             self.write_outcome_file(view);
+        }
+    }
+
+    /// A daemon is spared once the caller has the status. A caller that sent `Await` long ago may be
+    /// dying of the signal that has ended its command, so it gets `Ready`, and must ask again.
+    fn have_caller_confirm(&mut self) {
+        for client in &mut self.clients.list {
+            if client.kind == Kind::Caller {
+                client.awaits_outcome = false;
+            }
         }
     }
 

@@ -5,8 +5,18 @@ import pytest
 from support import kernels
 
 NO_LOCKS_SHOWN = "gVisor does not show who has a lock"
+NO_CHANNEL = "gVisor cannot verify a connection to a keeper"
+NO_JOB_CONTROL = "gVisor's terminals lack job control, also under subprocess"
 # For each test that needs Linux itself: why.
 GAPS = {
+    "test_no_supervisor_and_no_cleanup_is_listed": NO_CHANNEL,
+    "test_leftovers_are_listed_oldest_first_by_name_and_without_our_own_processes": NO_CHANNEL,
+    "test_leaving_the_block_after_a_timeout_of_communicate_leaves_no_descriptor": NO_CHANNEL,
+    "test_a_keeper_skips_what_it_does_not_know_and_hears_no_other_user": NO_CHANNEL,
+    "test_a_shell_in_a_new_session_takes_a_terminal_and_has_job_control": NO_JOB_CONTROL,
+    "test_ctrl_z_stops_the_caller_and_its_command": NO_JOB_CONTROL,
+    "test_at_a_prompt": NO_JOB_CONTROL,
+    "test_what_is_kept_ends_with_the_owner[auto-outlive0]": "gVisor shows no ignored signals",
     "test_a_lease_on_a_file_is_waited_for": "gVisor has no file leases",
     "test_a_forked_process_does_not_run_its_parents_handler": "gVisor does not show an exec",
     "test_a_node_server_that_exits_with_0_on_ctrl_c_leaves_no_detached_child": (
@@ -32,7 +42,7 @@ def pytest_collection_modifyitems(items):
             node.own_markers = [it for it in node.own_markers if it != kernels.contained.mark]
         if item.get_closest_marker("isolated"):
             item.add_marker(pytest.mark.skip(reason="it needs private namespaces"))
-        if reason := GAPS.get(item.originalname):
+        if reason := GAPS.get(item.originalname) or GAPS.get(item.name):
             item.add_marker(pytest.mark.skip(reason=reason))
 
 

@@ -11,8 +11,8 @@ pub fn channel() -> Feature {
     Feature {
         name: "channel",
         available: can_be_reached().unwrap_or(false),
-        without: "terminate_tree signals a supervisor like any process, so its stop_signal and \
-                  cleanup may be cut short. A Popen holds a descriptor while its leftovers run.",
+        without: "Another supervisor is listed and signalled like any process, so its stop_signal \
+                  and cleanup may be cut short. A Popen holds a descriptor while its leftovers run.",
     }
 }
 

@@ -9,6 +9,7 @@ NO_CHANNEL = "gVisor cannot verify a connection to a keeper"
 NO_JOB_CONTROL = "gVisor's terminals lack job control, also under subprocess"
 # For each test that needs Linux itself: why.
 GAPS = {
+    "test_after_its_descriptors_are_closed_it_writes_to_none_of_their_heirs": NO_CHANNEL,
     "test_no_supervisor_and_no_cleanup_is_listed": NO_CHANNEL,
     "test_leftovers_are_listed_oldest_first_by_name_and_without_our_own_processes": NO_CHANNEL,
     "test_leaving_the_block_after_a_timeout_of_communicate_leaves_no_descriptor": NO_CHANNEL,

@@ -1,7 +1,7 @@
 //! Taking a PID file, and giving it up.
 
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind, Seek, Write};
 use std::mem;
 use std::path::{Path, PathBuf};
 use std::thread;
@@ -90,8 +90,7 @@ impl HeldPidFile {
     fn record(&mut self, further_holders: &[Pid]) -> Result<(), PidFileError> {
         // The old PID file goes first. Without its marker it would pass for another program's.
         remove(&self.path).map_err(at(&self.path))?;
-        self.lock.file().set_len(0).map_err(at(&self.lock_path))?;
-        self.add_marker(self.first_holder)?;
+        self.replace_markers(self.first_holder).map_err(at(&self.lock_path))?;
         further_holders.iter().try_for_each(|pid| self.add_holder(*pid))?;
         self.lock.lock(RECORDED).map_err(at(&self.lock_path))?;
         self.write_pid_file().map_err(at(&self.path))?;
@@ -119,6 +118,15 @@ impl HeldPidFile {
     /// Records another process that shares the locks, and is the holder once those before it end.
     pub fn add_holder(&self, pid: Pid) -> Result<(), PidFileError> {
         self.add_marker(process_marker(pid)?)
+    }
+
+    /// The old text is overwritten, and only then cut. ext4 flushes a file that has been emptied when
+    /// it is closed, which would take ten times as long as all the rest.
+    fn replace_markers(&self, marker: Marker) -> io::Result<()> {
+        let (mut file, line) = (self.lock.file(), format!("{marker}\n"));
+        file.rewind()?;
+        file.write_all(line.as_bytes())?;
+        file.set_len(line.len() as u64)
     }
 
     fn add_marker(&self, marker: Marker) -> Result<(), PidFileError> {

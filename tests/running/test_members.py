@@ -11,7 +11,7 @@ import pytest
 
 import hermes_procid as hp
 from support import kernels
-from support.commands import FOREVER
+from support.commands import FOREVER, python
 from support.family import Kept, command, state, wait_until
 from support.usage import descriptors
 
@@ -84,6 +84,35 @@ def test_a_stopped_keeper_answers_and_a_stopped_command_stays_so():
             os.kill(pid, signal.SIGSTOP)
         wait_until(family.stopped)
         assert (pids(family.popen), family.stopped()) == ([family["a"]], ["a"])
+
+
+# A line of 100 processes. All but the last exit in turn, each a moment after its parent.
+DOMINOES = """
+import os, time
+parents_end = 0
+for _ in range(100):
+    reader, writer = os.pipe()
+    if os.fork():
+        os.read(parents_end, 1)
+        time.sleep(0.005)
+        os._exit(0)
+    os.close(writer)
+    parents_end = reader
+print(os.getpid(), flush=True)
+time.sleep(600)
+"""
+
+
+@pytest.mark.linux("a subreaper")
+def test_a_process_whose_parent_exits_during_the_listing_is_listed():
+    with hp.Popen(python(DOMINOES), stdin=PIPE, stdout=PIPE) as child:
+        try:
+            last = int(child.stdout.readline())
+            child.stdin.close()
+            while (listed := pids(child)) != [last]:
+                assert last in listed
+        finally:
+            child.stop(0)
 
 
 def test_threads_may_list_them_while_another_takes_the_status():

@@ -12,12 +12,18 @@ use crate::model::pid::Pid;
 use crate::process::{Process, Relative, keepers};
 use crate::sys::{self, Family, unless_refused};
 
+/// Beyond this, a tree makes orphans faster than they can be listed.
+const MOST_LISTINGS_OF_ADOPTED: usize = 128;
+
 /// The live descendants in the target, parents first. Nothing is sent to them.
 pub fn list(target: Target<'_>) -> io::Result<Vec<Relative>> {
     let mut members = Members::new(target);
     members.looks_for_keepers = false;
     members.admit_roots()?;
     members.walk(None)?;
+    if members.target.adopts {
+        members.catch_up_with_adopted()?;
+    }
     Ok(members.pending().map(|member| (member.process.unpinned(), member.status)).collect())
 }
 
@@ -84,6 +90,21 @@ impl Members<'_> {
             if self.find(pid).is_none() {
                 left_out.insert(pid);
             }
+        }
+        Ok(())
+    }
+
+    /// A process whose parent exits during a walk moves to the root, a subreaper, whose children have
+    /// been listed by then. So the root is listed again, until it has no new children.
+    fn catch_up_with_adopted(&mut self) -> io::Result<()> {
+        let Some(root) = self.find(Pid::current()) else { return Ok(()) };
+        for _ in 0..MOST_LISTINGS_OF_ADOPTED {
+            let (walked, mut family) = (self.list.len(), Family::default());
+            let new = self.add_children(root, &mut family)?;
+            if new == 0 {
+                break;
+            }
+            self.walk_from(walked, &mut family, None)?;
         }
         Ok(())
     }

@@ -56,9 +56,10 @@ impl Program {
         Ok(Self { _words: words, argv, paths, is_like_subprocess })
     }
 
-    /// The bytes of stack that `exec`, and what prepares for it, may need.
+    /// The bytes of stack that `exec`, and what prepares for it, may need. With twice as many, the
+    /// allocator takes a further block, and a keeper grows by a tenth.
     pub fn stack_size(&self) -> usize {
-        64 * 1024
+        32 * 1024
     }
 
     /// Returns only if it fails.

@@ -125,6 +125,15 @@ def _has_lost_status(form, plain, ours):
     return says_zero and _without_status(plain) == _without_status(ours)
 
 
+def _has_missed_eof_of_stderr(plain, ours):
+    """The outputs on the `TimeoutExpired` of `communicate` depend on which pipes have ended."""
+    both = [*results(plain), *results(ours)]
+    if [result.get("raised") for result in both] != ["TimeoutExpired"] * 2:
+        return False
+    after_all_eofs = {"raised": "TimeoutExpired"}
+    return both[0] in (after_all_eofs, both[1] | {"stderr": ["bytes", 0, 0]})
+
+
 def _excuse_passing(differences, scenario, form, step, plain, ours):
     """Take out the differences that change nothing afterwards, and return their excuses."""
     used = set()
@@ -138,6 +147,8 @@ def _excuse_passing(differences, scenario, form, step, plain, ours):
         excuse(excuses.WRAPPERS_PID, ".pid is the command's")
         if scenario.get("placement") == "group":
             excuse(excuses.WRAPPERS_PID, "view: leads its group")
+        if scenario.get("stderr") == "PIPE" and _has_missed_eof_of_stderr(plain, ours):
+            excuse(excuses.HELD_STDERR, "caller done")
     if step[1] == "signal_parent":
         excuse(excuses.PARENT, "caller signal")
     # With CHLD ignored, `subprocess` cannot learn the status, and says 0.
@@ -208,6 +219,10 @@ def _turning_point(differences, scenario, form, step, before, plain, ours):
     if was_stopped and not ours["seen"]["caller lives"] and "command" not in members(ours):
         # Without us, the kernel sends HUP to a stopped group that has lost its parent.
         return excuses.OWNERS_DEATH
+    # The keeper has left the session, so a group that the command makes later is orphaned.
+    has_own_group = ["command", "lead_group"] in scenario["steps"] and "placement" not in scenario
+    if has_own_group and differences.get("command is") == ["stopped", "alive"]:
+        return excuses.PARENT
     has_ended = "command" not in members(plain)
     if verb == "start_neighbour" and has_ended and "neighbour" not in ours["members"]:
         return excuses.ZOMBIE
@@ -223,7 +238,8 @@ def _turning_point(differences, scenario, form, step, before, plain, ours):
     if verb in ("send_signal", "killpg"):
         placement, is_for_group = scenario.get("placement"), step[2] in (SIGINT, SIGQUIT)
         reaches_more = verb == "send_signal" and placement and is_for_group
-        reaches_fewer = verb == "killpg" and placement == "session" and not is_for_group
+        is_passed_to_group = is_for_group and before and "command" in members(before)
+        reaches_fewer = verb == "killpg" and placement == "session" and not is_passed_to_group
         if step[2] == SIGSTOP or reaches_more or reaches_fewer:
             return excuses.WRAPPERS_SIGNALS
     return None

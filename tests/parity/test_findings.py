@@ -174,3 +174,18 @@ def test_captured_output_is_not_in_memory_twice(module):
         print(len(module.check_output(["head", "-c", "30000000", "/dev/zero"])))
     """
     assert run_python(code) == (0, "30000000\n", "")
+
+
+@beside_subprocess
+@pytest.mark.parametrize(
+    ("script", "outputs"),
+    [("echo hi; exec 2>&-", (b"hi\n", b"")), ("echo hi; exec >&- 2>&-", (None, None))],
+)
+def test_the_error_of_communicate_tells_which_pipes_have_ended(module, script, outputs):
+    with module.Popen(f"{script} sleep 600", shell=True, stdout=PIPE, stderr=PIPE) as child:
+        wait_until(lambda: psutil.Process(child.pid).name() == "sleep")
+        with pytest.raises(subprocess.TimeoutExpired) as raised:
+            child.communicate(timeout=1)
+        child.kill()
+        assert (raised.value.stdout, raised.value.stderr) == outputs
+        assert child.communicate() == (b"hi\n", b"")

@@ -62,6 +62,8 @@ class Capture:
     room: float = math.inf
     # Nothing more will be read.
     is_finished = True
+    # Its EOF came before the command was cut short.
+    has_ended_by_itself = False
 
     def __init__(self, stream: Stream) -> None:
         self.stream = stream
@@ -185,6 +187,7 @@ class Exchange:
         except BlockingIOError:
             return False
         if not chunk:
+            capture.has_ended_by_itself = not self._is_cut_short
             self.finish(fd)
         elif self._is_limited:
             self._keep_within_limits(capture, chunk)
@@ -304,8 +307,15 @@ class Exchange:
     # The results
 
     def so_far(self) -> list[bytes | None]:
-        """For `TimeoutExpired`, which has bytes also in text mode."""
-        return [capture.buffer.getvalue() or None for capture in self.captures]
+        """For `TimeoutExpired`, which has bytes also in text mode.
+
+        As in `subprocess`, an output is `None` until a read has returned data or its EOF.
+        """
+        outputs: list[bytes | None] = []
+        for capture in self.captures:
+            data = capture.buffer.getvalue()
+            outputs.append(data if data or capture.has_ended_by_itself else None)
+        return outputs
 
     def results(self) -> tuple[Any, ...]:
         """What was read from each pipe, as its stream would give it. The streams are closed."""

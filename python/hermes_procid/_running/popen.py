@@ -216,7 +216,9 @@ class Popen(_Base):  # type: ignore[valid-type, misc]
             self._wait_after_ctrl_c(deadline)
             raise
         if status is None:
-            raise timeout_error(self.args, timeout, self.outcome, exchange)
+            # As in `subprocess`, a timeout after the last EOF is that of `wait`, and has no output.
+            unfinished = None if exchange.is_done() else exchange
+            raise timeout_error(self.args, timeout, self.outcome, unfinished)
         self.wait()  # It returns at once. As in `subprocess`, a subclass may count on the call.
         stdout, stderr = exchange.results()
         return stdout, stderr

@@ -55,7 +55,9 @@ pub fn record(process: &Process) -> Result<[u8; size_of::<KinfoProc>()]> {
     let [debugger, user] = process.status(["TracerPid:", "Uid:"])?;
     (proc.p_un.tv_sec, proc.p_un.tv_usec) = (start.as_secs() as _, start.subsec_micros() as _);
     (proc.p_pid, eproc.e_pgid, eproc.e_pcred.p_ruid) = (process.pid, process.group, user);
-    proc.p_comm[..16].iter_mut().zip(&process.name).for_each(|(to, from)| *to = *from);
+    for (to, from) in proc.p_comm[..16].iter_mut().zip(&process.name) {
+        *to = *from;
+    }
     // `ptrace` makes the debugger the parent, and keeps the true one in `p_oppid`.
     (proc.p_flag, eproc.e_ppid, proc.p_oppid) = match debugger {
         0 => (0, process.parent, 0),

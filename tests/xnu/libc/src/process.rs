@@ -146,7 +146,7 @@ impl Process {
     /// `p_idversion`, which `forkproc` and `exec_mach_imgact` each renew. A zombie keeps its last.
     pub fn version(&self) -> Result<u32> {
         let mixed = (self.unique()? ^ self.stack).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        let noted = self.exiting.then(|| self.noted()).flatten();
+        let noted = if self.exiting { self.noted() } else { None };
         Ok(noted.map_or((mixed >> 32) as u32, |(version, _)| version))
     }
 

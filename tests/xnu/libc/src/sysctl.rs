@@ -78,7 +78,10 @@ unsafe fn copy_out(reply: Result<Vec<u8>>, buffer: *mut c_void, length: *mut usi
 }
 
 fn table(wanted: impl Fn(&Process) -> bool) -> Result<Vec<u8>> {
-    let records = Process::all(|process| wanted(&process).then(|| record(&process)).transpose())?;
+    let records =
+        Process::all(
+            |process| if wanted(&process) { record(&process).map(Some) } else { Ok(None) },
+        )?;
     Ok(records.into_iter().flatten().flatten().collect())
 }
 

@@ -185,7 +185,11 @@ fn attach(event: &KEvent) -> Result<Source> {
 
 /// Whether a signal has come. Like `filt_signal`, it keeps no record of the sender.
 fn take_signals(source: &SignalFd) -> bool {
-    std::iter::from_fn(|| source.read_signal().ok()?).count() > 0
+    let mut had_any = false;
+    while let Ok(Some(_)) = source.read_signal() {
+        had_any = true;
+    }
+    had_any
 }
 
 impl Source {

@@ -20,9 +20,6 @@ GAPS = {
     "test_what_is_kept_ends_with_the_owner[auto-outlive0]": "gVisor shows no ignored signals",
     "test_a_lease_on_a_file_is_waited_for": "gVisor has no file leases",
     "test_a_forked_process_does_not_run_its_parents_handler": "gVisor does not show an exec",
-    "test_a_node_server_that_exits_with_0_on_ctrl_c_leaves_no_detached_child": (
-        "gVisor hangs as a whole in this test"
-    ),
     "test_an_idle_watch_never_wakes": "gVisor has no pidfds, so a watch polls",
     "test_a_second_start_is_refused_until_the_holder_ends": NO_LOCKS_SHOWN,
     "test_a_service_can_still_be_stopped": NO_LOCKS_SHOWN,

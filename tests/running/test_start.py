@@ -343,3 +343,11 @@ def test_the_first_command_imports_little_more_than_subprocess_does():
     heavy = {"dataclasses", "inspect", "json", "logging", "socket", "typing"}
     assert status == 0 and "hermes_procid._running" in imported.split()
     assert heavy.isdisjoint(imported.split())
+
+
+@pytest.mark.posix("sessions")
+def test_a_caller_that_leads_its_session_can_run_a_command(spawn):
+    """Its group is orphaned. A `setsid` of the keeper's would deadlock gVisor."""
+    caller = spawn(start_new_session=True)
+    assert caller("hp.call(['sh', '-c', 'exit 7'])") == 7
+    assert caller("subprocess.call(hp.contained(['sh', '-c', 'exit 7']))") == 7

@@ -98,7 +98,7 @@ fn start_alone(setup: &Setup<'_>, program: &Program) -> Result<Started, Failure>
     // another group of the same session. The command's parent must not change that either way.
     let group = groups::group_of(started.command);
     let is_shared = group.is_some() && group == setup.placement.group;
-    let _ = if is_shared { groups::new_session() } else { groups::join(keeper, keeper) };
+    let _ = if is_shared { groups::leave_session() } else { groups::join(keeper, keeper) };
     Ok(started)
 }
 

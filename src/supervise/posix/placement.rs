@@ -54,7 +54,7 @@ impl Placement {
         // The group of a session's leader is orphaned, so Ctrl+Z does not stop it: no shell would
         // continue it. It stays so only if the command's parent is in another session.
         if self.group == self.session {
-            groups::new_session()
+            groups::leave_session()
         } else {
             groups::join(Pid::current(), Pid::current())
         }

@@ -34,6 +34,11 @@ fn read() -> io::Result<System> {
     Ok(System { os: Os::Linux, machine, boot, namespace })
 }
 
+#[cfg(target_os = "linux")]
+pub fn is_gvisor() -> bool {
+    system().is_ok_and(|system| system.namespace.is_some_and(|number| number < FIRST_NAMESPACE))
+}
+
 /// The number of our PID namespace, or 0, without the other reads of `system`, which would delay a
 /// command's start.
 pub(super) fn namespace_number() -> io::Result<u64> {

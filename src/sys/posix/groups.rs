@@ -35,6 +35,16 @@ pub fn new_session() -> io::Result<()> {
     Ok(unistd::setsid().map(drop)?)
 }
 
+/// `new_session`, for a process that leaves a child behind in its group. If that group is orphaned,
+/// `setsid` deadlocks all of gVisor, so there the process only starts a new group.
+pub fn leave_session() -> io::Result<()> {
+    #[cfg(target_os = "linux")]
+    if crate::sys::is_gvisor() {
+        return join(Pid::current(), Pid::current());
+    }
+    new_session()
+}
+
 fn terminal() -> io::Result<File> {
     File::options().read(true).custom_flags(libc::O_NONBLOCK).open("/dev/tty")
 }

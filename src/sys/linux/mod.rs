@@ -35,9 +35,7 @@ pub use orphans::{adopt_orphans, can_adopt_orphans, origin, origins};
 pub use poller::{Poller, Registration};
 pub use signals::{Mask, Signals, die_with_parent};
 pub(super) use signals::{forbid_core_dump, set_default_action};
-#[cfg(target_os = "linux")]
-pub use system::is_gvisor;
-pub use system::system;
+pub use system::{is_gvisor, system};
 pub use table::{
     cmdline, has_run_exec, has_stopped, ignores_hangup, name, parent, rename, status, tracer,
 };

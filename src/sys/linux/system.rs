@@ -34,7 +34,6 @@ fn read() -> io::Result<System> {
     Ok(System { os: Os::Linux, machine, boot, namespace })
 }
 
-#[cfg(target_os = "linux")]
 pub fn is_gvisor() -> bool {
     system().is_ok_and(|system| system.namespace.is_some_and(|number| number < FIRST_NAMESPACE))
 }

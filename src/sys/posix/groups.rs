@@ -38,7 +38,7 @@ pub fn new_session() -> io::Result<()> {
 /// `new_session`, for a process that leaves a child behind in its group. If that group is orphaned,
 /// `setsid` deadlocks all of gVisor, so there the process only starts a new group.
 pub fn leave_session() -> io::Result<()> {
-    #[cfg(target_os = "linux")]
+    #[cfg(not(target_os = "macos"))]
     if crate::sys::is_gvisor() {
         return join(Pid::current(), Pid::current());
     }

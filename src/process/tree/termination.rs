@@ -40,6 +40,8 @@ pub fn terminate(target: Target<'_>, interrupt: InterruptCheck<'_>) -> io::Resul
         match termination.advance(interrupt) {
             Ok(true) => return termination.members.report(),
             Ok(false) => shortage_limit = None,
+            // A signal has cut a system call short. Its handler runs below, and the step is repeated.
+            Err(error) if is_eintr(&error) => {}
             Err(error) if Doubt::of(&error) != Doubt::Shortage => return Err(error),
             Err(_) if termination.can_wait_out_shortage() => thread::sleep(SHORTAGE_PAUSE),
             Err(error) => {
@@ -53,6 +55,11 @@ pub fn terminate(target: Target<'_>, interrupt: InterruptCheck<'_>) -> io::Resul
         termination.wait(Deadline::after(termination.time_to_next_step()), interrupt)?;
         interrupt()?;
     }
+}
+
+/// The error of an `InterruptCheck` has no number, and ends the call.
+fn is_eintr(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::Interrupted && error.raw_os_error().is_some()
 }
 
 pub struct Termination<'a> {
@@ -243,6 +250,7 @@ impl<'a> Termination<'a> {
                     self.last_progress = Instant::now();
                 }
                 Ok(Some(false)) => {}
+                Err(error) if is_eintr(&error) => {}
                 Err(error) if Doubt::of(&error) != Doubt::Shortage => return Err(error),
                 Ok(None) | Err(_) => {
                     thread::sleep(deadline.or_after(SHORTAGE_PAUSE).left().unwrap_or_default());
